@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lab.control_plane import ControlPlane
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 
@@ -14,3 +16,10 @@ def shared_data():
     if not path.is_dir():
         pytest.skip(f"{path} is absent")
     return path
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    """A real API server with controllers. Tests share it, so each cleans up what is cluster-wide."""
+    with ControlPlane(controllers=True) as plane:
+        yield plane

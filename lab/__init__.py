@@ -1,0 +1,1 @@
+"""Real Kubernetes programs for tests and benchmarks. Not part of the distribution."""

@@ -1,0 +1,105 @@
+"""One JSON value of a file as data, and the lines of its values."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from webhook.manifests import scalars
+from webhook.manifests.errors import MAX_DEPTH, TOO_DEEP, ParseError
+
+_SEPARATORS = re.compile(r"[ \t\n:,]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2})|.)")
+
+
+def _float(text: str) -> int | float:
+    return scalars.as_number(float(text))
+
+
+def _integer(text: str) -> int | float:
+    return scalars.as_number(int(text)) if len(text) <= 20 else _float(text)
+
+
+_decode = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant=_float).raw_decode
+
+
+def without_lone_surrogates(text: str) -> str:
+    """Replace half a surrogate pair as Go does. Python would keep it, and fail when it is printed."""
+    if not _SURROGATE.search(text):
+        return text
+    return _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
+
+
+class _Place(NamedTuple):
+    offset: int
+    line: int
+
+
+class JsonText:
+    """The value at an offset of a file's text. Making one parses it, and raises JSONDecodeError on bad syntax."""
+
+    def __init__(self, text: str, offset: int, first_line: int) -> None:
+        self._text = text
+        self._root = _Place(offset, first_line)
+        self._children: dict[int, dict[str | int, _Place]] = {}
+        try:
+            self.value, self.end = _decode(text, offset)
+        except RecursionError:
+            raise ParseError(first_line, TOO_DEEP) from None
+        except json.JSONDecodeError:
+            raise
+        except ValueError as error:
+            raise ParseError(first_line, str(error)) from error
+        if _too_deep(self.value):
+            raise ParseError(first_line, TOO_DEEP)
+
+    def line_of(self, path: Sequence[str | int], base: Sequence[str | int] = ()) -> int:
+        """Find the line of a value, by a path from the object at `base`."""
+        place = self._root
+        for step in base:
+            place = self._inside(place)[step]
+        line = self._skip(place, place.offset + 1).line
+        for step in path:
+            if step not in (children := self._inside(place)):
+                break
+            place = children[step]
+            line = place.line
+        return line
+
+    def _skip(self, place: _Place, offset: int) -> _Place:
+        """Move to the first token at or after `offset`."""
+        match = _SEPARATORS.match(self._text, offset)
+        end = match.end() if match else offset
+        return _Place(end, place.line + self._text.count("\n", place.offset, end))
+
+    def _inside(self, parent: _Place) -> dict[str | int, _Place]:
+        text = self._text
+        if text[parent.offset] not in "[{":
+            return {}
+        if parent.offset not in self._children:
+            children: dict[str | int, _Place] = {}
+            place = self._skip(parent, parent.offset + 1)
+            while text[place.offset] not in "]}":
+                key = len(children)
+                if text[parent.offset] == "{":
+                    key, end = _decode(text, place.offset)
+                    place = self._skip(place, end)
+                children[key] = place
+                place = self._skip(place, _decode(text, place.offset)[1])
+            self._children[parent.offset] = children
+        return self._children[parent.offset]
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,150 @@
+"""Files, folders and stdin as Kubernetes objects with their lines."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from webhook.core.text import printable
+from webhook.manifests.files import STDIN, find_files
+from webhook.manifests.json_text import JsonText
+from webhook.manifests.stream import Broken, documents
+from webhook.manifests.yaml_text import YamlText
+
+__all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "read_mapping", "read_paths"]
+
+_STDIN_NAME = "<stdin>"
+_TEMPLATE = re.compile(r"""^[^#"'\n]*?(?:\{\{|\{%)""", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """One object. Aliases share their values, so copy a part of `body` before changing it."""
+
+    file: str
+    body: dict[str, Any]
+    _source: YamlText | JsonText = field(repr=False, compare=False)
+    _base: tuple[str | int, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def line(self) -> int:
+        """The line of the object's first key."""
+        return self.line_of(())
+
+    def line_of(self, path: Sequence[str | int]) -> int:
+        """The line of the value at a path, or of its nearest ancestor that exists."""
+        return self._source.line_of(path, self._base)
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Input that may hold objects and could not be read."""
+
+    file: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class NotChecked:
+    """Input that is no manifest, or not one yet."""
+
+    file: str
+    line: int
+    reason: str
+
+
+class ReadError(ValueError):
+    def __init__(self, file: str, line: int, message: str) -> None:
+        super().__init__(file, line, message)
+        self.file = file
+        self.line = line
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{printable(self.file)}:{self.line}: {self.message}"
+
+
+def read_paths(
+    paths: Sequence[str], *, recursive: bool, exclude: Sequence[str] = ()
+) -> Iterator[Document | Unreadable | NotChecked]:
+    """Read files, folders and `-` lazily. A fault is yielded in its place, and the rest is still read."""
+    for path, error in find_files(paths, recursive=recursive, exclude=exclude):
+        if error:
+            yield _out_of_reach(path, error)
+        else:
+            yield from _read_file(path)
+
+
+def read_mapping(data: bytes, file: str) -> Document:
+    """Read exactly one mapping, of any kind or none."""
+    found = None
+    for document in documents(io.BytesIO(data)):
+        if isinstance(document, Broken):
+            raise ReadError(file, document.error.line, document.error.message)
+        if found:
+            raise ReadError(file, document.source.line_of(()), "expected one document, found a second")
+        if not isinstance(document.value, dict):
+            raise ReadError(file, document.source.line_of(()), "expected a mapping of keys to values")
+        found = Document(file, document.value, document.source)
+    if not found:
+        raise ReadError(file, 1, "expected one document, found none")
+    return found
+
+
+def _out_of_reach(file: str, error: OSError) -> Unreadable:
+    return Unreadable(file, 1, f"cannot read: {printable(error.strerror or str(error))}")
+
+
+def _read_file(path: str) -> Iterator[Document | Unreadable | NotChecked]:
+    file = _STDIN_NAME if path == STDIN else path
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as stream:
+            for document in documents(stream):
+                if isinstance(document, Broken):
+                    yield _broken(file, document)
+                elif isinstance(document.value, dict):
+                    yield from _objects(Document(file, document.value, document.source))
+                else:
+                    yield NotChecked(file, document.source.line_of(()), "not a manifest: not a mapping")
+    except OSError as error:
+        yield _out_of_reach(file, error)
+
+
+def _broken(file: str, document: Broken) -> Unreadable | NotChecked:
+    if template := _TEMPLATE.search(document.text):
+        line = document.first_line + document.text.count("\n", 0, template.end())
+        return NotChecked(file, line, "unrendered template: render it first, as with `helm template`")
+    return Unreadable(file, document.error.line, document.error.message)
+
+
+def _objects(document: Document) -> Iterator[Document | Unreadable | NotChecked]:
+    body, file = document.body, document.file
+    kind, version = body.get("kind"), body.get("apiVersion")
+    if not (kind and isinstance(kind, str) and version and isinstance(version, str)):
+        yield _incomplete(document)
+    elif not kind.endswith("List") or "items" not in body:
+        yield document
+    elif not isinstance(body["items"], list | None):
+        yield Unreadable(file, document.line_of(["items"]), "'items' of a List must be a list")
+    else:
+        for index, item in enumerate(body["items"] or ()):
+            if not isinstance(item, dict):
+                yield Unreadable(file, document.line_of(["items", index]), "an item of a List must be a mapping")
+                continue
+            # The API server leaves the type off the items of a PodList and the like.
+            if not item.get("kind") and not item.get("apiVersion") and kind != "List":
+                item = {**item, "apiVersion": version, "kind": kind.removesuffix("List")}
+            yield from _objects(Document(file, item, document._source, (*document._base, "items", index)))
+
+
+def _incomplete(document: Document) -> Unreadable | NotChecked:
+    """Tell a manifest with a slip, which must not pass, from a Chart.yaml or a values.yaml."""
+    body = document.body
+    missing = " and ".join(key for key in ("apiVersion", "kind") if not (body.get(key) and isinstance(body[key], str)))
+    if document._base or (("apiVersion" in body or "kind" in body) and ("metadata" in body or "items" in body)):
+        return Unreadable(document.file, document.line, f"{missing} must be set, as text")
+    return NotChecked(document.file, document.line, f"not a manifest: no {missing}")

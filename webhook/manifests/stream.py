@@ -1,0 +1,115 @@
+"""Cut a file into documents where kubectl does, holding one YAML document at a time."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO, Any, NamedTuple
+
+from webhook.core.text import quoted
+from webhook.manifests.errors import ParseError
+from webhook.manifests.json_text import JsonText, without_lone_surrogates
+from webhook.manifests.yaml_text import YamlText
+
+# `kubectl get -A -o json` prints one document, of some 20 KB a pod.
+MAX_DOCUMENT_CHARS = 1 << 30
+_BLOCK = 1 << 20
+_JSON_START = re.compile(r'\s*\{\s*["}]')
+_NOT_SPACE = re.compile(r"[^ \t\n]")
+
+
+class Parsed(NamedTuple):
+    value: Any
+    source: YamlText | JsonText
+
+
+class Broken(NamedTuple):
+    error: ParseError
+    text: str = ""
+    first_line: int = 1
+
+
+def documents(stream: IO[bytes]) -> Iterator[Parsed | Broken]:
+    """Yield each document that is not empty, and go on after a broken one where its end is known."""
+    blocks = _blocks(stream)
+    first = next(blocks, "")
+    try:
+        if _JSON_START.match(first):
+            yield from _json_documents(chain([first], blocks))
+        else:
+            yield from _yaml_documents(chain([first], blocks), 1)
+    except ParseError as error:
+        yield Broken(error)
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[str]:
+    data = stream.read(_BLOCK)
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
+    decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
+    while data:
+        yield decode(data)
+        data = stream.read(_BLOCK)
+    yield decode(b"", final=True)
+
+
+def _check_size(chars: int, line: int) -> None:
+    if chars > MAX_DOCUMENT_CHARS:
+        raise ParseError(line, f"a document is larger than {MAX_DOCUMENT_CHARS >> 20} MiB; split it")
+
+
+def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
+    text = ""
+    for block in blocks:
+        text += block
+        _check_size(len(text), 1)
+    text = without_lone_surrogates(text)
+    counted, end, line = 0, 0, 1
+    while token := _NOT_SPACE.search(text, end):
+        start = token.start()
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            source = JsonText(text, start, line)
+        except json.JSONDecodeError:
+            # kubectl tries YAML next, which takes flow style, comments and `---` between objects.
+            yield from _yaml_documents([text[start:]], line)
+            return
+        end = source.end
+        if source.value is not None:
+            yield Parsed(source.value, source)
+
+
+def _yaml_documents(blocks: Iterable[str], line: int) -> Iterator[Parsed | Broken]:
+    for text, first_line, after_dashes in _split(blocks, line):
+        source = YamlText(text, first_line)
+        try:
+            if after_dashes and not after_dashes.startswith("#"):
+                raise ParseError(first_line - 1, f"only a comment may follow '---', not {quoted(after_dashes)}")
+            value = source.load()
+        except ParseError as error:
+            yield Broken(error, text, first_line)
+        else:
+            if value is not None:
+                yield Parsed(value, source)
+
+
+def _split(blocks: Iterable[str], line: int) -> Iterator[tuple[str, int, str]]:
+    """Yield each document's text, its first line and the rest of the `---` line before it."""
+    # `pending` starts with the line break before the document, so that one literal finds every separator.
+    pending, searched, after_dashes = "\n", 0, ""
+    for block in chain(blocks, [None]):
+        if block is None:
+            block = "---\n" if pending.endswith("\n") else "\n---\n"
+        pending += block
+        start = 0
+        while (dashes := pending.find("\n---", searched)) >= 0 and (end := pending.find("\n", dashes + 1)) >= 0:
+            text = pending[start + 1 : dashes + 1]
+            yield text, line, after_dashes
+            line += text.count("\n") + 1
+            after_dashes = pending[dashes + 4 : end].strip()
+            start = searched = end
+        searched = (dashes if dashes >= 0 else max(searched, len(pending) - 3)) - start
+        pending = pending[start:]
+        _check_size(len(pending), line)

@@ -123,7 +123,7 @@ class LimitRange(Model):
     spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
 
 
-class Taint(Model, frozen=True):
+class Taint(Struct, frozen=True, gc=False):
     key: str = ""
     value: str = ""
     effect: str = ""

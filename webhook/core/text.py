@@ -1,5 +1,9 @@
 """Users' text, made safe to put in a message."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+
 _LONGEST = 70
 
 
@@ -14,3 +18,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def did_you_mean(word: str, known: Iterable[str], *, before: str = "", after: str = "") -> str:
+    """A clause that names the nearest known word, or nothing."""
+    near = get_close_matches(word[:_LONGEST], [each[:_LONGEST] for each in islice(known, 50)], n=1)
+    return f"; did you mean {before}{near[0]}{after}?" if near else ""

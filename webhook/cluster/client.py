@@ -29,6 +29,8 @@ TIMEOUT = 30.0
 CONNECT_TIMEOUT = 10.0
 PAGE_SIZE = 200  # A page is held whole, and a Node can weigh 30 KB.
 LEGACY_CA = "PODQOS_LEGACY_CA"
+# OpenSSL's X509_V_ERR codes for missing key identifiers, non-critical basic constraints and missing key usage.
+STRICT_FAILURES = (85, 86, 89, 92)
 
 
 class ListMeta(msgspec.Struct, rename="camel"):
@@ -250,7 +252,6 @@ def _describe(error: Exception, timeout: float) -> str:
         return "the connection broke"
     cause = error.args[0] if error.args else None
     if isinstance(cause, ssl.SSLCertVerificationError):
-        # OpenSSL's X509_V_ERR codes from 78 to 94 come only from its strict checks.
-        hint = f"; set {LEGACY_CA}=true for an older cluster CA" if 78 <= cause.verify_code <= 94 else ""
+        hint = f"; set {LEGACY_CA}=true for an older cluster CA" if cause.verify_code in STRICT_FAILURES else ""
         return f"cannot verify the server's certificate: {cause.verify_message}{hint}"
     return str(error)

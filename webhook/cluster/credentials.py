@@ -138,13 +138,17 @@ def _run_plugin(plugin: ExecProvider, *, may_prompt: bool) -> _PluginStatus:
 
 
 class _Loader(KubeConfigLoader):
+    def __init__(self, merger: KubeConfigMerger, context: str) -> None:
+        # With no base path, each relative path starts from the file that names it.
+        super().__init__(merger.config, context, config_base_path=None, config_persister=merger.save_changes)
+
     def _load_from_exec_plugin(self) -> None:
         """Leaves plugins to `_Plugin`."""
 
     def credentials(self) -> Credentials:
         configuration = Configuration()
-        self.load_and_set(configuration)
-        if not self._cluster.safe_get("server"):
+        KubeConfigLoader.load_and_set(self, configuration)
+        if not (self._cluster and self._cluster.safe_get("server")):
             raise ConfigException("the context's cluster has no server")
         namespace = self.current_context["context"].get("namespace") or "default"
         user = self._user
@@ -180,7 +184,7 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
             raise ClusterError(f"{problem}: it has no current-context")
         if merger.config["contexts"].get_with_name(chosen, safe=True) is None:
             raise ClusterError(f"{problem}: it has no context {chosen!r}")
-        return _Loader(merger.config, chosen, config_base_path=None, config_persister=merger.save_changes).credentials()
+        return _Loader(merger, chosen).credentials()
     except ClusterError:
         raise
     except OSError as error:

@@ -140,7 +140,9 @@ def _run_plugin(plugin: ExecProvider, *, may_prompt: bool) -> _PluginStatus:
 class _Loader(KubeConfigLoader):
     def __init__(self, merger: KubeConfigMerger, context: str) -> None:
         # With no base path, each relative path starts from the file that names it.
-        super().__init__(merger.config, context, config_base_path=None, config_persister=merger.save_changes)
+        KubeConfigLoader.__init__(
+            self, merger.config, context, config_base_path=None, config_persister=merger.save_changes
+        )
 
     def _load_from_exec_plugin(self) -> None:
         """Leaves plugins to `_Plugin`."""

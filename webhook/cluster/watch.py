@@ -1,6 +1,5 @@
 """Follows a collection: list it, then watch from the list's version, for as long as the process lives."""
 
-import math
 import random
 import threading
 import time
@@ -134,7 +133,7 @@ class Watch(Generic[T]):
 
     def _watch(self, version: str) -> None:
         # Bookmarks are optional, so the server is asked to end a quiet watch before it would count as dead.
-        seconds = math.ceil(self._idle_timeout * random.uniform(0.6, 0.8))
+        seconds = max(1, int(self._idle_timeout * random.uniform(0.6, 0.8)))
         query = {
             **self._query,
             "watch": "true",

@@ -1,7 +1,6 @@
 """Files, folders and stdin as Kubernetes objects with their lines."""
 
 import io
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -17,12 +16,12 @@ from webhook.manifests.yaml_text import YamlText
 __all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "read_mapping", "read_paths"]
 
 _STDIN_NAME = "<stdin>"
-_TEMPLATE = re.compile(r"""^[^#"'\n]*?(?:\{\{|\{%)""", re.MULTILINE)
+_TEMPLATE = ("{{", "{%")
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """One object. Aliases share their values, so copy a part of `body` before changing it."""
+    """One object. Copy a part of `body` before changing it: aliases share their values, and lines are found by them."""
 
     file: str
     body: dict[str, Any]
@@ -115,10 +114,23 @@ def _read_file(path: str) -> Iterator[Document | Unreadable | NotChecked]:
 
 
 def _broken(file: str, document: Broken) -> Unreadable | NotChecked:
-    if template := _TEMPLATE.search(document.text):
-        line = document.first_line + document.text.count("\n", 0, template.end())
-        return NotChecked(file, line, "unrendered template: render it first, as with `helm template`")
+    if _is_template(document):
+        return NotChecked(file, document.error.line, "unrendered template: render it first, as with `helm template`")
     return Unreadable(file, document.error.line, document.error.message)
+
+
+def _is_template(document: Broken) -> bool:
+    """Braces must be the likely cause, since a broken manifest may well hold an alert rule's `{{ $value }}`."""
+    if not any(opening in document.text for opening in _TEMPLATE):
+        return False
+    lines = document.text.split("\n")
+    at = min(max(document.error.line - document.first_line, 0), len(lines) - 1)
+    before = next((line for line in reversed(lines[:at]) if line.strip()), "")
+    return (
+        any(opening in lines[at] for opening in _TEMPLATE)
+        or before.lstrip().startswith(_TEMPLATE)
+        or any(line.startswith(_TEMPLATE) for line in lines)
+    )
 
 
 def _objects(document: Document) -> Iterator[Document | Unreadable | NotChecked]:
@@ -126,7 +138,7 @@ def _objects(document: Document) -> Iterator[Document | Unreadable | NotChecked]
     kind, version = body.get("kind"), body.get("apiVersion")
     if not (kind and isinstance(kind, str) and version and isinstance(version, str)):
         yield _incomplete(document)
-    elif not kind.endswith("List") or "items" not in body:
+    elif not (isinstance(body.get("items"), list) or (kind.endswith("List") and "items" in body)):
         yield document
     elif not isinstance(body["items"], list | None):
         yield Unreadable(file, document.line_of(["items"]), "'items' of a List must be a list")

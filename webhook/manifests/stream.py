@@ -15,7 +15,7 @@ from webhook.manifests.yaml_text import YamlText
 
 # `kubectl get -A -o json` prints one document, of some 20 KB a pod.
 MAX_DOCUMENT_CHARS = 1 << 30
-_BLOCK = 1 << 20
+_BLOCK = 1 << 16
 _JSON_START = re.compile(r'\s*\{\s*["}]')
 _NOT_SPACE = re.compile(r"[^ \t\n]")
 
@@ -65,18 +65,23 @@ def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
         text += block
         _check_size(len(text), 1)
     text = without_lone_surrogates(text)
-    counted, end, line = 0, 0, 1
+    counted, end, line, values = 0, 0, 1, 0
     while token := _NOT_SPACE.search(text, end):
         start = token.start()
         line += text.count("\n", counted, start)
         counted = start
         try:
             source = JsonText(text, start, line)
-        except json.JSONDecodeError:
-            # kubectl tries YAML next, which takes flow style, comments and `---` between objects.
-            yield from _yaml_documents([text[start:]], line)
+        except json.JSONDecodeError as error:
+            fault = ParseError(error.lineno, f"invalid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}")
+            if values > 1:
+                raise fault from error
+            # Up to the second value kubectl tries YAML next, which takes comments and `---` between objects.
+            for document in _yaml_documents([text[start:]], line):
+                was_json = isinstance(document, Broken) and document.first_line == line and text[start] == "{"
+                yield Broken(fault, text[start:], line) if was_json else document
             return
-        end = source.end
+        end, values = source.end, values + 1
         if source.value is not None:
             yield Parsed(source.value, source)
 

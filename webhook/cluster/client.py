@@ -27,7 +27,7 @@ Query = Mapping[str, str | int]
 
 TIMEOUT = 30.0
 CONNECT_TIMEOUT = 10.0
-PAGE_SIZE = 200  # A page is held whole, and a Node can weigh 30 KB.
+PAGE_SIZE = 100  # A page is held whole, and a Node can weigh 30 KB.
 LEGACY_CA = "PODQOS_LEGACY_CA"
 # OpenSSL's X509_V_ERR codes for missing key identifiers, non-critical basic constraints and missing key usage.
 STRICT_FAILURES = (85, 86, 89, 92)

@@ -1,0 +1,118 @@
+"""`podqos serve` as a process on loopback, and its registration with a control plane."""
+
+import base64
+import json
+import ssl
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+import httpx2
+
+from lab.control_plane import ControlPlane, free_ports
+from webhook.admission.tls import write_throwaway
+from webhook.core.asks import QOS_CLASS
+
+T = TypeVar("T")
+
+PODQOS = Path(sys.executable).with_name("podqos")
+_WORKLOADS = {"apps": ["deployments", "statefulsets", "daemonsets", "replicasets"], "batch": ["jobs", "cronjobs"]}
+
+
+def eventually(check: Callable[[], T], seconds: float = 30, interval: float = 0.1) -> T:
+    """The first true result. Failed assertions are tried again too, and the last one is raised."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(AssertionError):
+            if result := check():
+                return result
+        time.sleep(interval)
+    result = check()
+    assert result, f"not true within {seconds} s"
+    return result
+
+
+class Webhook:
+    """Runs inside a `with` block, with its certificate, policy.yaml and log in `dir`."""
+
+    def __init__(self, *flags: str | Path, policy: str | None = None) -> None:
+        self._flags = flags
+        self._policy = policy
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podqos-webhook-")))
+            certificate, key = write_throwaway(self.dir, "127.0.0.1")
+            [self.port] = free_ports(1)
+            self.url = f"https://127.0.0.1:{self.port}"
+            command = [PODQOS, "serve", f"--port={self.port}", "--tls-cert", certificate, "--tls-key", key]
+            if self._policy is not None:
+                (self.dir / "policy.yaml").write_text(self._policy)
+                command += ["--policy", self.dir / "policy.yaml"]
+            with (self.dir / "log").open("wb") as log:
+                self.process = stack.enter_context(subprocess.Popen([*command, *self._flags], stderr=log))
+            stack.callback(self.process.kill)
+            self.tls = ssl.create_default_context(cafile=self.dir / "ca.crt")
+            client = httpx2.Client(base_url=self.url, verify=self.tls, trust_env=False, timeout=30)
+            self.http = stack.enter_context(client)
+            eventually(self._alive, 60)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def log(self) -> str:
+        return (self.dir / "log").read_text()
+
+    def _alive(self) -> bool:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"podqos serve exited with {self.process.returncode}:\n{self.log()}")
+        try:
+            return self.http.get("/healthz").is_success
+        except httpx2.TransportError:
+            return False
+
+    @contextmanager
+    def registered(self, plane: ControlPlane, *, failure_policy: str = "Fail") -> Iterator[None]:
+        """By default a review that fails rejects its object, so that no test passes by failing open."""
+        pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+        workloads = [
+            {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources}
+            for group, resources in _WORKLOADS.items()
+        ]
+        ca = base64.b64encode((self.dir / "ca.crt").read_bytes()).decode()
+
+        def configuration(kind: str, path: str, **settings: object) -> str:
+            hook = {
+                "name": f"{path}.podqos.io",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "failurePolicy": failure_policy,
+                "clientConfig": {"url": f"{self.url}/{path}", "caBundle": ca},
+            }
+            header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
+            return json.dumps({**header, "metadata": {"name": "podqos"}, "webhooks": [hook | settings]})
+
+        both = configuration("Validating", "validate", rules=[pods, *workloads])
+        both += configuration("Mutating", "mutate", rules=[pods], reinvocationPolicy="IfNeeded")
+        eventually(lambda: self.http.get("/readyz").is_success)
+        plane.kubectl("create", "-f", "-", input=both)
+        try:
+            eventually(lambda: _is_classified(plane))
+            yield
+        finally:
+            plane.kubectl("delete", "-f", "-", input=both)
+            eventually(lambda: _is_classified(plane) is False)
+
+
+def _is_classified(plane: ControlPlane) -> bool | None:
+    """The API server takes a moment to act on a changed configuration."""
+    pod = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+    response = plane.http.post("/api/v1/namespaces/default/pods?dryRun=All", json=pod)
+    return QOS_CLASS in response.json()["metadata"].get("annotations", {}) if response.is_success else None

@@ -1,0 +1,50 @@
+"""The serving certificate, replaceable while connections are open."""
+
+import datetime
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography import x509
+
+from webhook.service.certs import LOOPBACK, issue, make_ca
+
+
+class Certificate(NamedTuple):
+    context: ssl.SSLContext
+    expiry: datetime.datetime
+
+
+def load_certificate(certificate: Path, key: Path) -> Certificate:
+    """Always into a new context: a failed load breaks the one that it was tried on."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    pem = certificate.read_bytes()
+    key.stat()  # ssl would not say which file is missing
+    try:
+        context.load_cert_chain(certificate, key, password="")  # never prompt
+    except ssl.SSLError as error:
+        cause = "the key is not the certificate's" if error.reason == "KEY_VALUES_MISMATCH" else "not unencrypted PEM"
+        raise ValueError(f"{certificate} and {key}: {cause}") from error
+    return Certificate(context, x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc)
+
+
+def following(current: Callable[[], Certificate]) -> ssl.SSLContext:
+    """A context that hands each new connection to the current certificate's. OpenSSL asks even without SNI."""
+
+    def choose(connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object) -> None:
+        connection.context = current().context
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = choose
+    return context
+
+
+def write_throwaway(folder: Path, host: str) -> tuple[Path, Path]:
+    """Writes ca.crt, tls.crt and tls.key into a private folder, and returns the last two."""
+    lifetime = datetime.timedelta(days=30)
+    ca = make_ca(lifetime)
+    pair = issue(ca, list(dict.fromkeys((*LOOPBACK, host))), lifetime)
+    for name, data in (("ca.crt", ca.certificate), ("tls.crt", pair.certificate), ("tls.key", pair.key)):
+        (folder / name).write_bytes(data)
+    return folder / "tls.crt", folder / "tls.key"

@@ -1,0 +1,56 @@
+"""The `podqos` command, which is also `kubectl podqos`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from webhook import __version__
+from webhook.cli import preview, schema, serve
+from webhook.cluster.errors import ClusterError
+from webhook.core.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (preview.preview, serve.serve, schema.schema):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"podqos {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Bounded swap, soft memory and exclusive CPUs for Kubernetes pods.
+
+    Exit status: 0 clean, 1 findings, 2 could not do the job.
+    """
+
+
+def main() -> None:
+    # kubectl takes -o=json; typer would read the value as "=json".
+    args = [part for arg in sys.argv[1:] for part in (arg.split("=", 1) if re.match(r"-[a-z]=", arg) else [arg])]
+    try:
+        app(args, prog_name=Path(sys.argv[0]).stem.replace("kubectl-", "kubectl "))
+    except (ClusterError, OSError, ValueError) as error:
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        for line in message.split("\n"):
+            print(f"error: {printable(line)}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:  # Python's own exit status, 1, would read as "findings"
+        if os.environ.get("PODQOS_TRACEBACK"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        print(f"error: a fault in podqos: {printable(repr(error))}; PODQOS_TRACEBACK=1 shows where", file=sys.stderr)
+        sys.exit(2)

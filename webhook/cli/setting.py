@@ -1,0 +1,66 @@
+"""The policy and the cluster that an offline command works against, from its flags."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from webhook.core.decide import Cluster
+from webhook.core.defaulting import parse_version
+from webhook.core.nodes import ASSUMED_SHAPE, NodeIndex, NodeInfo, Shape
+from webhook.core.policy import Policy
+from webhook.core.quantity import QuantityError, approximate_bytes, parse_bytes
+from webhook.manifests.policy_file import load_policy
+
+
+class Setting(Struct):
+    policy: Policy
+    cluster: Cluster
+    namespace: str
+    assumed: str
+
+
+def read_setting(
+    *,
+    policy_file: Path | None,
+    namespace: str | None,
+    node_memory: str | None,
+    node_swap: str | None,
+    version: str | None,
+    from_cluster: bool,
+    kubeconfig: str | None,
+    context: str | None,
+) -> Setting:
+    policy, cluster = load_policy(policy_file), Cluster()
+    if from_cluster:
+        from webhook.cluster.client import Client
+        from webhook.cluster.facts import read_cluster
+
+        client = Client.connect(kubeconfig, context)
+        cluster, namespace = read_cluster(client), namespace or client.namespace
+    elif kubeconfig or context:
+        raise ValueError("--kubeconfig and --context need --from-cluster")
+    if version:
+        cluster.version = parse_version(version)
+
+    if node_memory or node_swap or not (from_cluster or policy.described_nodes):
+        memory = _size("--node-memory", node_memory, ASSUMED_SHAPE.memory)
+        swap = _size("--node-swap", node_swap, ASSUMED_SHAPE.swap or 0)
+        if not memory:
+            raise ValueError("--node-memory must be more than 0")
+        cluster.nodes = NodeIndex([NodeInfo("", Shape(memory, swap, ASSUMED_SHAPE.cpus), described=True)])
+        nodes = (
+            f"{ASSUMED_SHAPE.cpus} CPUs, {approximate_bytes(memory)} of memory and {approximate_bytes(swap)} of swap"
+        )
+        nodes = f"a node with {nodes}"
+    else:
+        nodes = f"the cluster's {len(cluster.nodes)} nodes" if cluster.nodes or from_cluster else "the policy's nodes"
+    source = f"policy {policy_file}" if policy_file else "the built-in policy"
+    assumed = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}; {nodes}"
+    return Setting(policy, cluster, namespace or "default", assumed)
+
+
+def _size(flag: str, text: str | None, default: int) -> int:
+    try:
+        return default if text is None else parse_bytes(text)
+    except QuantityError as error:
+        raise ValueError(f"{flag}: {error}") from error

@@ -1,0 +1,47 @@
+"""A value that is loaded from files, follows them, and keeps the last good load."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.5
+
+_log = structlog.get_logger()
+
+
+class Reloading(Generic[T]):
+    """Polls, since that sees through the symlink swaps by which the kubelet updates a volume."""
+
+    def __init__(self, name: str, load: Callable[[], T], *paths: Path) -> None:
+        self.name = name
+        self.error: str | None = None
+        self._load = load
+        self._paths = paths
+        self._seen = self._tried = self._stamp()
+        self.value = load()
+
+    def poll(self) -> bool:
+        """Whether the value changed. Files must hold still from one poll to the next, or they may be half written."""
+        earlier, self._seen = self._seen, self._stamp()
+        if self._seen != earlier or self._seen == self._tried:
+            return False
+        self._tried = self._seen
+        try:
+            self.value = self._load()
+        except (OSError, ValueError) as error:
+            self.error = str(error)
+            _log.error(f"{self.name} refused; the last good one stays", error=self.error)
+            return False
+        self.error = None
+        _log.info(f"{self.name} reloaded")
+        return True
+
+    def _stamp(self) -> list[tuple[int, int, int]] | None:
+        try:
+            return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in (path.stat() for path in self._paths)]
+        except OSError:
+            return None

@@ -44,8 +44,8 @@ def test_values(text, value):
 
 
 def test_json_numbers_and_surrogates():
-    text = r'{"v": 0, "v": [1.0, 1e3, 0.1, "\ud800", "\\ud800", "\ud83d\ude00"]}'
-    assert repr(body(text)["v"]) == repr([1, 1000, 0.1, "\ufffd", "\\ud800", "\U0001f600"])
+    text = r'{"v": 0, "v": [1.0, 1e3, 0.1, NaN, "\ud800", "\\ud800", "\ud83d\ude00"]}'
+    assert repr(body(text)["v"]) == repr([1, 1000, 0.1, "NaN", "\ufffd", "\\ud800", "\U0001f600"])
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,8 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {'[' * 90}*a{n}{']' * 90}\
         ("? [a]\n: 1", 1, "mapping or a list"),
         ("a: !!int x", 1, "not a valid !!int"),
         ("a: !!binary '?'", 1, "not a valid !!binary"),
+        ("```yaml\na: 1\n", 1, "cannot start any token: '`'"),
+        ("a:\xa01\nb: 2\n", 2, "line 1 has a no-break space"),
         ("a: *b", 1, "no anchor 'b'"),
         ("a: &a [*a]", 1, "contains itself"),
         ("a: &a [{b: 1}]\nc: {<<: *a}", 2, "'<<' takes a mapping"),

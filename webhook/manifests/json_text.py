@@ -21,7 +21,8 @@ def _integer(text: str) -> int | float:
     return scalars.as_number(int(text)) if len(text) <= 20 else _float(text)
 
 
-_decode = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant=_float).raw_decode
+# NaN and Infinity are not JSON, so kubectl reads them as YAML, where they are strings.
+_decode = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant=str).raw_decode
 
 
 def without_lone_surrogates(text: str) -> str:

@@ -80,8 +80,14 @@ class _Builder:
             line = start
         elif start < line:
             message += f" {error.context} from line {start}"
-        if self._text.startswith("\t", error.problem_mark.index):
+        index = error.problem_mark.index
+        if self._text.startswith("\t", index):
             message += "; indent with spaces, not tabs"
+        elif "cannot start any token" in error.problem:
+            message += f": {quoted(self._text[index : index + 1])}"
+        elif (space := max(self._text.rfind(sign, 0, index + 2) for sign in (":\xa0", "-\xa0", "\n\xa0"))) >= 0:
+            at = self._first_line + self._text.count("\n", 0, space + 1)
+            message += f"; line {at} has a no-break space (U+00A0)"
         return ParseError(line, printable(message))
 
     def _line(self, mark: Any) -> int:

@@ -11,21 +11,46 @@ from webhook.cluster.watch import IDLE_TIMEOUT, Watch
 from webhook.core.decide import Cluster
 from webhook.core.defaulting import parse_version
 from webhook.core.limitrange import Bounds, read_bounds
-from webhook.core.nodes import NodeIndex, read_node
+from webhook.core.nodes import NodeIndex, NodeInfo, read_node
 from webhook.core.objects import LimitRange, Node
+from webhook.core.quantity import RawQuantity, parse_milli
 
 _NODES = "/api/v1/nodes"
 _LIMIT_RANGES = "/api/v1/limitranges"
 
 
+def _is_readable(quantity: RawQuantity) -> bool:
+    """The API server stores figures such as 1e9999. One object with such a figure must not stop a whole watch."""
+    try:
+        parse_milli(quantity)
+    except ValueError:
+        return False
+    return True
+
+
+def _node(node: Node) -> NodeInfo | None:
+    return read_node(node) if all(_is_readable(node.status.capacity.get(name)) for name in ("cpu", "memory")) else None
+
+
+def _bounds(limit_range: LimitRange) -> list[Bounds]:
+    """Only the unreadable figures are dropped: the bounds beside them still hold."""
+    for item in limit_range.spec.limits or ():
+        for amounts in filter(
+            None, (item.min, item.max, item.default, item.default_request, item.max_limit_request_ratio)
+        ):
+            for name in [name for name, quantity in amounts.items() if not _is_readable(quantity)]:
+                del amounts[name]
+    return read_bounds(limit_range)
+
+
 def _index(nodes: Iterable[Node]) -> NodeIndex:
-    return NodeIndex(filter(None, map(read_node, nodes)))
+    return NodeIndex(filter(None, map(_node, nodes)))
 
 
 def _by_namespace(limit_ranges: Iterable[LimitRange]) -> dict[str, list[Bounds]]:
     found: dict[str, list[Bounds]] = {}
     for limit_range in limit_ranges:
-        found.setdefault(limit_range.metadata.namespace or "", []).extend(read_bounds(limit_range))
+        found.setdefault(limit_range.metadata.namespace or "", []).extend(_bounds(limit_range))
     return found
 
 
@@ -78,7 +103,7 @@ class LiveFacts:
         self._call(setattr, self._cluster, "nodes", _index(nodes))
 
     def _on_node(self, node: Node, deleted: bool) -> None:
-        if info := None if deleted else read_node(node):
+        if info := None if deleted else _node(node):
             self._call(lambda: self._cluster.nodes.put(info))
         else:
             self._call(lambda: self._cluster.nodes.remove(node.metadata.name or ""))
@@ -89,7 +114,7 @@ class LiveFacts:
     def _on_range(self, limit_range: LimitRange, deleted: bool) -> None:
         namespace = limit_range.metadata.namespace or ""
         kept = [bounds for bounds in self._ranges.get(namespace, ()) if bounds.name != limit_range.metadata.name]
-        if kept := kept + ([] if deleted else read_bounds(limit_range)):
+        if kept := kept + ([] if deleted else _bounds(limit_range)):
             self._ranges[namespace] = kept
         else:
             self._ranges.pop(namespace, None)

@@ -26,3 +26,4 @@ def configure_logs(level: str) -> None:
     )
     # Below warnings, libraries log requests, and those can hold tokens.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)

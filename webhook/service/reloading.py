@@ -32,9 +32,12 @@ class Reloading(Generic[T]):
         self._tried = self._seen
         try:
             self.value = self._load()
-        except (OSError, ValueError) as error:
-            self.error = str(error)
-            _log.error(f"{self.name} refused; the last good one stays", error=self.error)
+        except Exception as error:  # no file may end a process that has a good value
+            if isinstance(error, OSError):
+                self._tried = []  # the cause, such as a lack of descriptors, may pass with no change to the files
+            earlier_error, self.error = self.error, str(error) or type(error).__name__
+            if self.error != earlier_error:
+                _log.error(f"{self.name} refused; the last good one stays", error=self.error)
             return False
         self.error = None
         _log.info(f"{self.name} reloaded")

@@ -42,10 +42,10 @@ class Review(Model, Generic[T]):
     request: Request[T]
 
 
-class Operation(Struct, gc=False):
-    op: Literal["add"]  # it also replaces, and cannot fail on a missing member
+class Operation(Struct, omit_defaults=True, gc=False):
+    op: Literal["add", "remove"]  # add also replaces, and cannot fail on a missing member
     path: str
-    value: object
+    value: object = None
 
 
 class Status(Struct):

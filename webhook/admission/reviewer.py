@@ -1,5 +1,6 @@
 """Answers reviews. Whatever goes wrong once a review is recognised, its object is admitted unchanged."""
 
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +13,14 @@ from webhook.admission.patch import NoRoom, build_patch
 from webhook.admission.review import Operation, Outcome, Request, Review, respond
 from webhook.core.asks import Notice
 from webhook.core.decide import MIRROR, Cluster, Decision, decide
-from webhook.core.objects import ObjectMeta, Pod
+from webhook.core.objects import ObjectMeta, Pod, StringMap
 from webhook.core.policy import Policy
 from webhook.core.resources import FieldPath, InvalidPod
 from webhook.core.words import describe_class, describe_figures
 from webhook.core.workloads import TEMPLATE_PATHS
 
 _UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_LONGEST_LOGGED = 253
 
 _log = structlog.get_logger()
 _pod_review = msgspec.json.Decoder(Review[Pod])
@@ -68,9 +70,11 @@ class Reviewer:
         except Exception as error:
             # Only these messages are known to hold nothing of a pod but its resources and field names.
             expected = isinstance(error, (InvalidPod, NoRoom, *_UNDECODABLE))
-            cause = str(error) if expected else f"internal error ({type(error).__name__})"
-            _log.error("admitted unchanged", **_identify(request), error=cause, exc_info=not expected)
-            reply, outcome = respond(request.uid, [f"podqos: admitted unchanged: {cause}"]), "errored"
+            cause = str(error)[:_LONGEST_LOGGED] if expected else f"internal error ({type(error).__name__})"
+            stack = None if expected else "".join(traceback.format_tb(error.__traceback__))
+            _log.error("admitted unchanged", **_identify(request), error=cause, stack=stack)
+            undo = error.undo if isinstance(error, NoRoom) else None
+            reply, outcome = respond(request.uid, [f"podqos: admitted unchanged: {cause}"], undo), "errored"
         self._metrics.reviews[path, outcome].inc()
         return reply
 
@@ -78,7 +82,7 @@ class Reviewer:
         if request.operation != "CREATE" or request.kind.kind != "Pod" or request.kind.group:
             return _Answer()
         pod = request.object if isinstance(request.object, Pod) else _pod.decode(request.object)
-        if pod.metadata and MIRROR in (pod.metadata.annotations or ()):
+        if MIRROR in _annotations(pod):
             return _Answer()  # the kubelet runs the file, whatever its mirror says
         decision = decide(pod, request.namespace, self.policy, self._cluster, "admission")
         if not request.dry_run:
@@ -92,7 +96,7 @@ class Reviewer:
         if path is None or request.operation not in (("CREATE", "UPDATE") if path else ("CREATE",)):
             return _Answer()
         metadata = msgspec.json.decode(request.object, type=_Object).metadata
-        if metadata.deletion_timestamp:
+        if metadata.deletion_timestamp or (not path and MIRROR in (metadata.annotations or ())):
             return _Answer()
         try:
             decision = self._decide(request.object, path, request.namespace)
@@ -104,25 +108,25 @@ class Reviewer:
         violations = [notice for notice in decision.notices if notice.violation]
         # What a controller makes replaces something that was admitted, and must never be held up.
         if violations and decision.rules and decision.rules.on_violation == "deny" and not metadata.controller:
-            standing = self._standing(request, path)
-            answer.denial = "; ".join(str(notice) for notice in violations if notice not in standing) or None
+            answer.denial = "; ".join(map(str, self._new(violations, request, path))) or None
             if answer.denial:
                 _log.info("denied", **_identify(request))
         return answer
 
     def _decide(self, raw: Raw, path: FieldPath, namespace: str) -> Decision:
-        for key in path:
-            raw = _members.decode(raw).get(str(key), Raw(b"{}"))
-        return decide(_pod.decode(raw), namespace, self.policy, self._cluster, "manifest" if path else "admission")
+        return decide(_template(raw, path), namespace, self.policy, self._cluster, "manifest" if path else "admission")
 
-    def _standing(self, request: Request[Raw], path: FieldPath) -> set[Notice]:
-        """What was already wrong. An update that adds nothing to it may be a scale or a finalizer's removal."""
+    def _new(self, violations: list[Notice], request: Request[Raw], path: FieldPath) -> list[Notice]:
+        """Without those that the same ask already made: the update may be a scale, a rollout or a repair."""
         if request.operation != "UPDATE":
-            return set()
+            return violations
+        old, new = (_annotations(_template(raw, path)) for raw in (request.old_object, request.object))
         try:
-            return set(self._decide(request.old_object, path, request.namespace).notices)
+            notices = self._decide(request.old_object, path, request.namespace).notices
         except InvalidPod:
-            return set()
+            notices = violations
+        standing = {each.key for each in notices if each.violation and old.get(each.key) == new.get(each.key)}
+        return [notice for notice in violations if notice.key not in standing]
 
     def _warnings(self, request: Request[Any], decision: Decision) -> list[str]:
         warnings = [str(notice) for notice in decision.notices]
@@ -141,7 +145,7 @@ class Reviewer:
     def _count(self, request: Request[Any], notices: list[Notice]) -> None:
         for notice in notices:
             self._metrics.notices[notice.rule].inc()
-        if violations := [str(notice) for notice in notices if notice.violation]:
+        if violations := [str(notice)[:_LONGEST_LOGGED] for notice in notices if notice.violation]:
             _log.info("violation", **_identify(request), violations=violations[:10])
 
 
@@ -152,6 +156,16 @@ def _request(body: bytes) -> Request[Raw]:
         raise NotAReview(f"the body is no admission.k8s.io/v1 AdmissionReview: {str(error)[:200]}") from error
 
 
+def _template(raw: Raw, path: FieldPath) -> Pod:
+    for key in path:
+        raw = _members.decode(raw).get(str(key), Raw(b"{}"))
+    return _pod.decode(raw)
+
+
+def _annotations(pod: Pod) -> StringMap:
+    return (pod.metadata and pod.metadata.annotations) or {}
+
+
 def _identify(request: Request[Any]) -> dict[str, str]:
     fields = {"uid": request.uid, "kind": request.kind.kind, "namespace": request.namespace, "name": request.name}
-    return {key: value[:253] for key, value in fields.items()}
+    return {key: value[:_LONGEST_LOGGED] for key, value in fields.items()}

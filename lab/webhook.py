@@ -21,6 +21,8 @@ from webhook.core.asks import QOS_CLASS
 T = TypeVar("T")
 
 PODQOS = Path(sys.executable).with_name("podqos")
+BYPASS = "lab.podqos.io/bypass"  # an object with this label is not sent to the webhook
+POD_RULE = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
 _WORKLOADS = {"apps": ["deployments", "statefulsets", "daemonsets", "replicasets"], "batch": ["jobs", "cronjobs"]}
 
 
@@ -81,26 +83,18 @@ class Webhook:
     @contextmanager
     def registered(self, plane: ControlPlane, *, failure_policy: str = "Fail") -> Iterator[None]:
         """By default a review that fails rejects its object, so that no test passes by failing open."""
-        pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
         workloads = [
             {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources}
             for group, resources in _WORKLOADS.items()
         ]
-        ca = base64.b64encode((self.dir / "ca.crt").read_bytes()).decode()
+        selector = {"matchExpressions": [{"key": BYPASS, "operator": "DoesNotExist"}]}
 
-        def configuration(kind: str, path: str, **settings: object) -> str:
-            hook = {
-                "name": f"{path}.podqos.io",
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "failurePolicy": failure_policy,
-                "clientConfig": {"url": f"{self.url}/{path}", "caBundle": ca},
-            }
-            header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
-            return json.dumps({**header, "metadata": {"name": "podqos"}, "webhooks": [hook | settings]})
+        def ours(kind: str, path: str, **settings: object) -> str:
+            settings |= {"failurePolicy": failure_policy, "objectSelector": selector}
+            return configuration(kind, "podqos", f"{self.url}/{path}", self.dir / "ca.crt", **settings)
 
-        both = configuration("Validating", "validate", rules=[pods, *workloads])
-        both += configuration("Mutating", "mutate", rules=[pods], reinvocationPolicy="IfNeeded")
+        both = ours("Validating", "validate", rules=[POD_RULE, *workloads])
+        both += ours("Mutating", "mutate", rules=[POD_RULE], reinvocationPolicy="IfNeeded")
         eventually(lambda: self.http.get("/readyz").is_success)
         plane.kubectl("create", "-f", "-", input=both)
         try:
@@ -109,6 +103,18 @@ class Webhook:
         finally:
             plane.kubectl("delete", "-f", "-", input=both)
             eventually(lambda: _is_classified(plane) is False)
+
+
+def configuration(kind: str, name: str, url: str, ca: Path, **settings: object) -> str:
+    """A Mutating or Validating webhook configuration, as JSON."""
+    hook = {
+        "name": f"{url.rpartition('/')[2]}.podqos.io",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": url, "caBundle": base64.b64encode(ca.read_bytes()).decode()},
+    }
+    header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{kind}WebhookConfiguration"}
+    return json.dumps({**header, "metadata": {"name": name}, "webhooks": [hook | settings]})
 
 
 def _is_classified(plane: ControlPlane) -> bool | None:

@@ -1,5 +1,6 @@
 """The `podqos` command, which is also `kubectl podqos`."""
 
+import io
 import os
 import re
 import sys
@@ -39,11 +40,31 @@ def root(
     """
 
 
+def _run(args: list[str]) -> None:
+    """Raise a failure to write as itself: typer would exit with 1, and Python's last flush with 120."""
+    try:
+        app(args, prog_name=Path(sys.argv[0]).stem.replace("kubectl-", "kubectl "))
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):
+            raise stop.__context__ from None
+        raise
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
     # kubectl takes -o=json; typer would read the value as "=json".
     args = [part for arg in sys.argv[1:] for part in (arg.split("=", 1) if re.match(r"-[a-z]=", arg) else [arg])]
     try:
-        app(args, prog_name=Path(sys.argv[0]).stem.replace("kubectl-", "kubectl "))
+        _run(args)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        sys.exit(2)
     except (ClusterError, OSError, ValueError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         for line in message.split("\n"):

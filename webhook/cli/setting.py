@@ -39,10 +39,13 @@ def read_setting(
         cluster, namespace = read_cluster(client), namespace or client.namespace
     elif kubeconfig or context:
         raise ValueError("--kubeconfig and --context need --from-cluster")
-    if version:
-        cluster.version = parse_version(version)
+    if version is not None:
+        try:
+            cluster.version = parse_version(version)
+        except ValueError as error:
+            raise ValueError(f"--kubernetes-version: {error}") from error
 
-    if node_memory or node_swap or not (from_cluster or policy.described_nodes):
+    if node_memory is not None or node_swap is not None or not (from_cluster or policy.described_nodes):
         memory = _size("--node-memory", node_memory, ASSUMED_SHAPE.memory)
         swap = _size("--node-swap", node_swap, ASSUMED_SHAPE.swap or 0)
         if not memory:

@@ -88,7 +88,7 @@ def decide(pod: Pod, namespace: str, policy: Policy, cluster: Cluster, stage: St
     ranges = None if cluster.limit_ranges is None or stage == "running" else cluster.limit_ranges.get(namespace, ())
     resources = read_resources(spec, pod_level=version >= POD_LEVEL_SINCE)
     if version < POD_LEVEL_FIXED:
-        default_pod_level(resources, version)
+        default_pod_level(resources, version, spec if stage == "manifest" else None)
     if stage == "manifest":
         limitrange.apply_defaults(resources, ranges or ())
 
@@ -111,6 +111,9 @@ def decide(pod: Pod, namespace: str, policy: Policy, cluster: Cluster, stage: St
         _check(resources, spec, version, ranges or ())
     pod_level = uses_pod_level(resources, version)
     qos_class, qos_reason = classify(resources, pod_level=pod_level)
+    if ranges and stage == "manifest" and version < POD_LEVEL_FIXED:
+        # Reading the stored pod defaults it once more, now with what the LimitRanges gave its containers.
+        default_pod_level(resources, version)
 
     if skipped or rules is None:
         figures = [_no_figures(each, limit, skipped or "") for each, limit in zip(containers, limits, strict=True)]

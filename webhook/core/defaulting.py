@@ -2,7 +2,8 @@
 
 import re
 
-from webhook.core.resources import PodResources
+from webhook.core.objects import PodSpec
+from webhook.core.resources import PodResources, unrounded_total
 from webhook.core.text import quoted
 
 Version = tuple[int, int]
@@ -28,8 +29,11 @@ def is_pod_level(name: str) -> bool:
     return name in ("cpu", "memory") or is_hugepages(name)
 
 
-def default_pod_level(pod: PodResources, version: Version) -> None:
-    """Fill in the pod-level requests and limits that the API server would."""
+def default_pod_level(pod: PodResources, version: Version, decoding: PodSpec | None = None) -> None:
+    """Fill in the pod-level requests and limits that the API server would.
+
+    While it is `decoding` a spec, it has yet to round the containers' quantities.
+    """
     if not (pod.requests or pod.limits):
         return
     for name in {name for container in pod.containers for name in container.limits if is_hugepages(name)}:
@@ -38,7 +42,7 @@ def default_pod_level(pod: PodResources, version: Version) -> None:
     if pod.limits or version >= POD_LEVEL_FIXED:
         for name in ("cpu", "memory"):
             if name not in pod.requests and any(name in container.requests for container in pod.containers):
-                pod.requests[name] = pod.total_requests(name)
+                pod.requests[name] = unrounded_total(decoding, pod, name) if decoding else pod.total_requests(name)
         pod.requests = {name: limit for name, limit in pod.limits.items() if is_pod_level(name)} | pod.requests
     if version >= POD_LEVEL_FIXED:
         for name in ("cpu", "memory"):

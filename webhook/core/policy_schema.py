@@ -194,8 +194,12 @@ def _explain(details: ErrorDetails) -> str:
             message = "must be text: put it in quotes"
         case "string_pattern_mismatch":
             message = f"{quoted(details['input'])} is not a lower-case name, with * and ? as wildcards"
-        case "model_type":
+        case "model_type" | "dict_type":
             message = "must be a mapping"
+        case "list_type":
+            message = "must be a list, as in [a, b]"
+        case "literal_error":
+            message = f"must be {details['ctx']['expected']}, not {quoted(details['input'])}"
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in path).lstrip(".")
     return f"{place}: {message}" if place else message
 

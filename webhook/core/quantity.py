@@ -9,10 +9,12 @@ RawQuantity = str | int | float | None
 
 MAX_LENGTH = 128
 MAX_EXPONENT = 1000
+MAX_UNITS = 2**63 - 1
 
 _BINARY = {"Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40, "Pi": 1 << 50, "Ei": 1 << 60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_BINARY_CAP = (2**63 - 1) * 1000
+# Go trims the raw JSON, in which tabs and line breaks are escapes and so stay.
+_SPACES = " \x85\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _GRAMMAR = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
 _NEAR_MISS = re.compile(r"([0-9.]+) ?([kmgtp])?(i)?b?", re.IGNORECASE)
 
@@ -27,9 +29,14 @@ def parse_milli(raw: RawQuantity) -> int:
     return 0 if raw is None else _parse(str(raw))
 
 
+def parse_nano(raw: RawQuantity) -> int:
+    """A quantity as the API server holds it between parsing and defaulting."""
+    return 0 if raw is None else _parse(str(raw), 9)
+
+
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> int:
-    text = text.strip(" ")
+def _parse(text: str, places: int = 3) -> int:
+    text = text.strip(_SPACES)
     match = _GRAMMAR.fullmatch(text) if 0 < len(text) <= MAX_LENGTH else None
     if match is None:
         raise QuantityError(f"{quoted(text)} is not a quantity{_hint(text)}")
@@ -41,11 +48,11 @@ def _parse(text: str) -> int:
     # Go's scanner reads no digits as zero, except where the suffix sends it down its big-number path.
     if not digits and (power < -9 or binary in ("Pi", "Ei")):
         raise QuantityError(f"{quoted(text)} is not a quantity")
-    value = int(digits or "0") * (_BINARY[binary] if binary else 1)
-    power += 3 - len(fraction)
+    value: int = int(digits or "0") * (_BINARY[binary] if binary else 1)
+    power += places - len(fraction)
     value = value * 10**power if power >= 0 else -(-value // 10**-power)
-    if binary and value > _BINARY_CAP:
-        value = _BINARY_CAP
+    if binary:
+        value = min(value, int(MAX_UNITS * 10**places))
     return -value if sign == "-" else value
 
 
@@ -67,7 +74,7 @@ def parse_bytes(raw: RawQuantity) -> int:
     text = str(raw).strip()
     if milli < 0 or not text.lstrip("+.")[:1].isdigit():
         raise QuantityError(f"{quoted(text)} is not a size")
-    if milli > _BINARY_CAP:
+    if milli > MAX_UNITS * 1000:
         raise QuantityError(f"{quoted(text)} is more than 8Ei")
     if text.endswith("m") and 0 < milli < _BINARY["Mi"] * 1000:
         raise QuantityError(f"{quoted(text)} is in thousandths of a byte; did you mean {text[:-1]}Mi?")

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from webhook.core.objects import PodSpec, ResourceList, ResourceRequirements
-from webhook.core.quantity import QuantityError, parse_milli
+from webhook.core.quantity import QuantityError, parse_milli, parse_nano
 from webhook.core.text import quoted
 
 Amounts = dict[str, int]  # resource name to thousandths of its unit
@@ -97,6 +97,17 @@ def read_resources(spec: PodSpec, *, pod_level: bool) -> PodResources:
     if errors:
         raise InvalidPod(errors)
     return pod
+
+
+def unrounded_total(spec: PodSpec, pod: PodResources, name: str) -> int:
+    """The containers' requests as written, summed first and rounded to a thousandth afterwards."""
+    amounts = []
+    for container, member in zip(
+        pod.containers, (*(spec.init_containers or ()), *(spec.containers or ())), strict=True
+    ):
+        written = member.resources or ResourceRequirements()
+        amounts.append((container.role, parse_nano(((written.limits or {}) | (written.requests or {})).get(name))))
+    return -(-aggregate(amounts) // 10**6)
 
 
 def _read(

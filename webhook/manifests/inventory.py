@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -13,12 +14,16 @@ from webhook.core.limitrange import Bounds, read_bounds
 from webhook.core.objects import LimitRange, ObjectMeta, Pod
 from webhook.core.policy import Policy
 from webhook.core.resources import FieldPath, InvalidPod
+from webhook.core.text import quoted
 from webhook.core.workloads import TEMPLATE_PATHS
 from webhook.manifests.findings import Finding, Severity
 from webhook.manifests.reader import Document, NotChecked, Unreadable
 
 T = TypeVar("T")
 
+_LIMIT_RANGE = ("", "LimitRange")
+_KINDS = {kind.lower(): (group, kind) for group, kind in (*TEMPLATE_PATHS, _LIMIT_RANGE)}
+_BUILT_IN_GROUPS = {group for group, _ in TEMPLATE_PATHS}
 _JSON_TYPES = {"str": str, "int": int, "float": float, "bool": bool, "array": list, "object": dict, "null": type(None)}
 
 
@@ -67,7 +72,11 @@ class Inventory:
         # Old manifests still have workloads in the extensions group.
         group = body["apiVersion"].rpartition("/")[0]
         path = TEMPLATE_PATHS.get(("apps" if group == "extensions" else group, kind))
-        if path is None and (group, kind) != ("", "LimitRange"):
+        if path is None and (group, kind) != _LIMIT_RANGE:
+            if problem := _mistyped(group, kind):
+                self.findings.append(
+                    Finding(document.file, document.line_of(["kind"]), "invalid-manifest", "error", problem)
+                )
             return
         # Only the lines are kept: bodies would take many times the memory.
         source = Source(dataclasses.replace(document, body={}), kind, self._namespace, "")
@@ -119,6 +128,15 @@ class Inventory:
                 path = (*workload.path, "metadata", "annotations", notice.key)
                 self.findings.append(source.finding(path, notice.rule, severity, str(notice), notice.container))
             yield workload, decision
+
+
+def _mistyped(group: str, kind: str) -> str | None:
+    """A slip in a built-in type must not pass for somebody's custom resource."""
+    meant = _KINDS.get(re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower())
+    if meant is None or group not in _BUILT_IN_GROUPS:
+        return None
+    version = f"{meant[0]}/v1".lstrip("/")
+    return f"there is no kind {quoted(kind)} in this apiVersion; did you mean {meant[1]} in {version}?"
 
 
 def _locate(error: msgspec.ValidationError, value: Any) -> tuple[FieldPath, str]:

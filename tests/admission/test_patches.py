@@ -61,7 +61,7 @@ def pods(draw):
     if draw(st.booleans()):
         spec["containers"][0] = container("a0")
     for each in spec["containers"] + spec["initContainers"]:
-        if given := each["resources"]:  # the API server copies limits to requests before any webhook is called
+        if (given := each["resources"]) and draw(st.booleans()):  # as the API server does, and a hand-made review not
             each["resources"] = given | {"requests": (given.get("limits") or {}) | (given.get("requests") or {})}
     metadata = {"annotations": draw(annotations)}
     return {"kind": "Pod", "metadata": metadata, "spec": spec | {"resources": draw(resources)}}

@@ -35,6 +35,7 @@ class ContainerResources(Struct, gc=False):
     index: int
     requests: Amounts
     limits: Amounts
+    states_memory_request: bool = False
 
     @property
     def path(self) -> FieldPath:
@@ -87,6 +88,7 @@ def read_resources(spec: PodSpec, *, pod_level: bool) -> PodResources:
             if member.resources is not None:
                 requests, container.limits = _read(member.resources, container, errors)
                 container.requests = container.limits | requests
+                container.states_memory_request = "memory" in requests
             pod.containers.append(container)
     if spec.resources is not None:
         requests, limits = _read(spec.resources, None, errors)

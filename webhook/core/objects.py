@@ -92,6 +92,7 @@ class PodSpec(Model):
     node_selector: StringMap | None = None
     affinity: Affinity | None = None
     tolerations: list[Toleration] | None = None
+    restart_policy: str | None = None
     priority: int | None = None
     priority_class_name: str | None = None
     runtime_class_name: str | None = None

@@ -1,0 +1,52 @@
+"""What an enforcer reports of its node, and `podqos status` shows."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from webhook.core.policy import Enforcement
+from webhook.core.qos import QosClass
+
+State = Literal["ok", "unmanaged", "observing", "yielded", "missed", "pending", "contested", "unsupported"]
+
+
+class Report(Struct, rename="camel"):
+    pass
+
+
+class Setting(Report):
+    name: str  # swap, reservation or cpus
+    wanted: int | str | None  # bytes, "unlimited" or a CPU list; None where nothing is wanted
+    observed: int | str | None
+    state: State
+    reason: str
+
+
+class ContainerReport(Report):
+    name: str
+    settings: list[Setting] = []
+    swap_used_bytes: int | None = None
+
+
+class PodReport(Report):
+    namespace: str
+    name: str
+    qos_class: QosClass
+    containers: list[ContainerReport]
+    notices: list[str]
+
+
+class NodeReport(Report, kw_only=True):
+    node: str
+    enforcement: Enforcement
+    policy_hash: str
+    cgroup_version: int
+    cgroup_driver: str
+    cpu_policy: str | None
+    protection: str
+    reserved_bytes: int
+    protected_bytes: int
+    exclusive_cpus: str
+    problems: list[str]
+    notes: list[str]
+    pods: list[PodReport]

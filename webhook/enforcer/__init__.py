@@ -1,0 +1,1 @@
+"""The node agent: a pure function to the wanted state, thin drivers, one loop."""

@@ -1,0 +1,50 @@
+"""A small HTTP server. FastAPI would take half of the enforcer's memory."""
+
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Mapping
+from http.server import BaseHTTPRequestHandler
+
+Reply = tuple[int, str, bytes]  # status, content type, body
+
+MOST_CONNECTIONS = 32
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def verify_request(self, request: object, client_address: object) -> bool:
+        return threading.active_count() < MOST_CONNECTIONS
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A client that goes away is not worth a traceback."""
+
+
+def serve_http(host: str, port: int, routes: Mapping[str, Callable[[], Reply]]) -> int:
+    """Returns the port."""
+    one_at_a_time = threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            route = routes.get(self.path.partition("?")[0])
+            with one_at_a_time:
+                status, content_type, body = route() if route else (404, "text/plain", b"not found\n")
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    class Server(_Server):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    server = Server((host, port), Handler)
+    # It is never shut down, so it need not wake to check.
+    threading.Thread(target=server.serve_forever, args=(3600,), name=f"http {port}", daemon=True).start()
+    return server.server_address[1]

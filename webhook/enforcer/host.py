@@ -1,0 +1,71 @@
+"""The machine: where its files are, its memory and its CPUs."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from webhook.core.cpuset import CpuSet, parse_cpus
+
+
+class Paths(Struct, frozen=True):
+    cgroups: Path
+    kubelet: Path
+    links: Path  # the kubelet's symlinks to container logs, whose names say which container an id is
+    state: Path
+    bus: Path
+    proc: Path = Path("/proc")
+    sys: Path = Path("/sys")
+
+    @classmethod
+    def under(cls, root: Path, kubelet: Path) -> Self:
+        return cls(
+            root / "sys/fs/cgroup",
+            root / kubelet.relative_to(kubelet.anchor),
+            root / "var/log/containers",
+            root / "run/podqos",
+            root / "run/dbus/system_bus_socket",
+        )
+
+    @property
+    def lru_switch(self) -> Path:
+        return self.sys / "kernel/mm/lru_gen/enabled"
+
+
+class Core(Struct, frozen=True):
+    numa_node: int
+    cpus: CpuSet
+
+
+class Topology(Struct, frozen=True):
+    online: CpuSet
+    cores: tuple[Core, ...]  # by lowest CPU
+
+
+class Machine(Struct, frozen=True):
+    memory: int
+    swap: int
+    multi_generation_lru: bool
+    topology: Topology
+
+
+def read_machine(paths: Paths, earlier: Machine | None = None) -> Machine:
+    sizes = dict(re.findall(r"^(MemTotal|SwapTotal): *(\d+) kB", (paths.proc / "meminfo").read_text(), re.MULTILINE))
+    lru = paths.lru_switch.exists() and bool(int(paths.lru_switch.read_text(), 16) & 1)
+    system = paths.sys / "devices/system"
+    online = parse_cpus((system / "cpu/online").read_text())
+    topology = earlier.topology if earlier and earlier.topology.online == online else _read_topology(system, online)
+    return Machine(int(sizes["MemTotal"]) << 10, int(sizes.get("SwapTotal", 0)) << 10, lru, topology)
+
+
+def _read_topology(system: Path, online: CpuSet) -> Topology:
+    numa = {
+        cpu: int(file.parent.name.removeprefix("node"))
+        for file in system.glob("node/node*/cpulist")
+        for cpu in parse_cpus(file.read_text())
+    }
+    cores = {
+        parse_cpus((system / f"cpu/cpu{cpu}/topology/thread_siblings_list").read_text()) & online for cpu in online
+    }
+    return Topology(online, tuple(Core(numa.get(min(cpus), 0), cpus) for cpus in sorted(cores, key=min)))

@@ -1,0 +1,93 @@
+"""What podqos has changed on the node, written before it acts. Stored by users' nodes: add fields, change none."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from webhook.core.cpuset import format_cpus, parse_cpus
+from webhook.enforcer.allocation import Pins
+from webhook.enforcer.cgroups import Knob, as_number
+
+VERSION = 1
+
+
+class Entry(Struct, gc=False):
+    original: str
+    ours: list[str]  # every value of ours that the file may hold, should we be killed between two steps
+
+
+class Record(Struct):
+    version: int = VERSION
+    values: dict[str, dict[Knob, Entry]] = {}
+    pins: dict[str, str] = {}
+    admitted: set[str] = set()  # pods seen with a decision, which cannot leave by removing it
+
+
+class _Header(Struct):
+    version: int
+
+
+def parse_journal(data: bytes) -> Record:
+    if (version := msgspec.json.decode(data, type=_Header).version) != VERSION:
+        raise ValueError(f"it has version {version}, from another release of podqos")
+    record = msgspec.json.decode(data, type=Record)
+    for cgroup, entries in record.values.items():
+        if not cgroup or "\0" in cgroup or {"", ".."} & set(cgroup.split("/")):
+            raise ValueError("it names a path that is no cgroup")
+        for knob, entry in entries.items():
+            for value in (entry.original, *entry.ours):
+                parse_cpus(value) if knob == "cpus" else as_number(value)
+    for cpus in record.pins.values():
+        parse_cpus(cpus)
+    return record
+
+
+class Journal:
+    """It lives under /run because everything in it ends with a reboot, so it needs no fsync either."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "journal.json"
+        self.record = Record()
+        self.loaded = False
+        self.dirty = False
+
+    def lock(self) -> None:
+        """Held until the process ends, however it ends."""
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            fcntl.flock(os.open(self.path.parent, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ValueError(f"another enforcer is running on this node: it holds {self.path.parent}") from None
+
+    def load(self) -> None:
+        try:
+            self.record = parse_journal(self.path.read_bytes())
+        except FileNotFoundError:
+            self.record = Record()
+        except (OSError, ValueError, RecursionError) as error:
+            remedy = "Nothing is changed until it can be read; removing it makes today's values the originals."
+            raise ValueError(f"cannot read {self.path}: {error}. {remedy}") from error
+        self.loaded = True
+
+    @property
+    def pins(self) -> Pins:
+        return {key: parse_cpus(cpus) for key, cpus in self.record.pins.items()}
+
+    def update(self, pins: Pins, admitted: set[str]) -> None:
+        written = {key: format_cpus(cpus) for key, cpus in pins.items()}
+        if (written, admitted) != (self.record.pins, self.record.admitted):
+            self.record.pins, self.record.admitted, self.dirty = written, admitted, True
+
+    def save(self) -> None:
+        if not self.dirty:
+            return
+        if self.record == Record():
+            self.path.unlink(missing_ok=True)
+        else:
+            fresh = self.path.with_suffix(".new")
+            fresh.write_bytes(msgspec.json.encode(self.record))
+            fresh.replace(self.path)
+        self.dirty = False

@@ -1,0 +1,139 @@
+"""What the kubelet keeps on disk. Tenants can write a pod's status, but not these. They are only ever read."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from webhook.core.cpuset import CpuSet, parse_cpus
+from webhook.core.objects import Model, ResourceRequirements
+from webhook.manifests.reader import read_mapping
+
+T = TypeVar("T")
+
+_MAX_BYTES = 16 << 20
+_LINK = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]{64})\.log")
+
+
+class CpuManagerState(Struct, frozen=True):
+    static: bool
+    exclusive: CpuSet
+    containers: dict[str, CpuSet]  # by "pod UID/name", or by container id in the oldest format
+
+
+class _PodEntry(Model):
+    cpu_set: str = ""
+
+
+class _CpuCheckpoint(Model):
+    policy_name: str = ""
+    default_cpu_set: str = ""
+    entries: dict[str, str | dict[str, str]] | None = None
+    pod_entries: dict[str, _PodEntry] | None = None
+    data: str | None = None
+
+
+def parse_cpu_manager_state(data: bytes) -> CpuManagerState:
+    state = msgspec.json.decode(data, type=_CpuCheckpoint)
+    if state.data:  # the newest format, whose outer fields are an incomplete copy
+        inner = msgspec.json.decode(state.data, type=_CpuCheckpoint)
+        state = msgspec.structs.replace(inner, policy_name=inner.policy_name or state.policy_name)
+    if state.policy_name not in ("none", "static"):
+        raise ValueError("its policyName is neither none nor static")
+    containers: dict[str, CpuSet] = {}
+    for key, entry in (state.entries or {}).items():
+        named = {key: entry} if isinstance(entry, str) else {f"{key}/{name}": cpus for name, cpus in entry.items()}
+        containers |= {name: parse_cpus(cpus) for name, cpus in named.items()}
+    pods = [parse_cpus(entry.cpu_set) for entry in (state.pod_entries or {}).values()]
+    exclusive = frozenset().union(*containers.values(), *pods) - parse_cpus(state.default_cpu_set)
+    return CpuManagerState(state.policy_name == "static", exclusive, containers)
+
+
+Allocations = dict[str, dict[str, ResourceRequirements]]  # by pod UID, then container name
+
+
+class _PodAllocation(Struct):
+    containers: dict[str, ResourceRequirements] | None = field(default=None, name="ContainerResources")
+
+
+class _Allocations(Struct):
+    entries: dict[str, _PodAllocation] | None = None
+
+
+class _Envelope(Struct):
+    data: str
+
+
+def parse_allocations(data: bytes) -> Allocations:
+    inner = msgspec.json.decode(msgspec.json.decode(data, type=_Envelope).data, type=_Allocations)
+    return {uid: pod.containers for uid, pod in (inner.entries or {}).items() if pod.containers}
+
+
+class _MemorySwap(Model):
+    swap_behavior: str | None = None
+
+
+class Config(Model):
+    reserved_system_cpus: str | int | None = field(default=None, name="reservedSystemCPUs")
+    memory_swap: _MemorySwap | None = None
+    memory_reservation_policy: str | None = None
+
+    @property
+    def reserved_cpus(self) -> CpuSet:
+        return parse_cpus("" if self.reserved_system_cpus is None else str(self.reserved_system_cpus))
+
+    @property
+    def limited_swap(self) -> bool:
+        return bool(self.memory_swap and self.memory_swap.swap_behavior == "LimitedSwap")
+
+    def __post_init__(self) -> None:
+        _ = self.reserved_cpus  # so that a bad list fails the load, not a pass
+
+
+def parse_config(data: bytes) -> Config:
+    return msgspec.convert(read_mapping(data, "config.yaml").body, Config)
+
+
+class StateFile(Generic[T]):
+    """The last good content of a file that the kubelet replaces whole. It is parsed again only once it changes."""
+
+    def __init__(self, path: Path, parse: Callable[[bytes], T], *, optional: bool) -> None:
+        self.path = path
+        self.value: T | None = None
+        self.error: str | None = None
+        self._parse = parse
+        self._optional = optional
+        self._stamp: object = None
+
+    def refresh(self) -> None:
+        try:
+            stat = self.path.stat()
+            if (stamp := (stat.st_ino, stat.st_size, stat.st_ctime_ns)) != self._stamp:
+                with self.path.open("rb") as file:
+                    data = file.read(_MAX_BYTES)
+                self._stamp = stamp
+                self.value, self.error = self._parse(data), None
+        except OSError as error:
+            absent = self._optional and isinstance(error, FileNotFoundError)
+            self._stamp, self.error = None, None if absent else f"cannot read {self.path}: {error.strerror}"
+        except (ValueError, RecursionError) as error:
+            self.error = f"cannot read {self.path}: {error}"
+
+
+class ContainerName(Struct, frozen=True, gc=False):
+    pod: str
+    namespace: str
+    container: str
+
+
+def read_links(folder: Path) -> dict[str, ContainerName]:
+    """Names by container id. The kubelet makes these links as it starts a container, well before it reports it."""
+    try:
+        matches = filter(None, map(_LINK.fullmatch, os.listdir(folder)))
+    except OSError:
+        return {}  # the pods' status has the same ids, a little later
+    return {match[4]: ContainerName(match[1], match[2], match[3]) for match in matches}

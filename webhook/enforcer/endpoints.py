@@ -6,9 +6,13 @@ import threading
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 
+import structlog
+
 Reply = tuple[int, str, bytes]  # status, content type, body
 
 MOST_CONNECTIONS = 32
+
+_log = structlog.get_logger()
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -21,6 +25,14 @@ class _Server(socketserver.ThreadingTCPServer):
         """A client that goes away is not worth a traceback."""
 
 
+def _answer(route: Callable[[], Reply]) -> Reply:
+    try:
+        return route()
+    except Exception:
+        _log.exception("a request failed")
+        return 500, "text/plain", b"failed; the enforcer's log says why\n"
+
+
 def serve_http(host: str, port: int, routes: Mapping[str, Callable[[], Reply]]) -> int:
     """Returns the port."""
     one_at_a_time = threading.Lock()
@@ -31,7 +43,7 @@ def serve_http(host: str, port: int, routes: Mapping[str, Callable[[], Reply]]) 
         def do_GET(self) -> None:
             route = routes.get(self.path.partition("?")[0])
             with one_at_a_time:
-                status, content_type, body = route() if route else (404, "text/plain", b"not found\n")
+                status, content_type, body = _answer(route) if route else (404, "text/plain", b"not found\n")
             self.send_response(status)
             self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(body)))

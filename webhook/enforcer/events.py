@@ -62,16 +62,21 @@ class Recorder:
         self._client = client
         self._node_name = node_name
         self._standing: set[Event] = set()
+        self._unsent: set[Event] = set()  # for want of room in the queue
         self._queue: queue.Queue[Event] = queue.Queue(MOST_QUEUED)
         if client:
             threading.Thread(target=self._run, args=(client,), name="events", daemon=True).start()
 
     def update(self, events: Iterator[Event]) -> None:
         earlier, self._standing = self._standing, set(events)
-        for event in sorted(self._standing - earlier, key=lambda event: (event.name, event.message)):
-            log = _log.warning if event.type == "Warning" and event.reason != "Missed" else _log.info
-            log(event.message, reason=event.reason, kind=event.kind, namespace=event.namespace, name=event.name)
-            if self._client and not self._queue.full():
+        due, self._unsent = (self._standing - earlier) | (self._standing & self._unsent), set()
+        for event in sorted(due, key=lambda event: (event.name, event.message)):
+            if event not in earlier:
+                log = _log.warning if event.type == "Warning" and event.reason != "Missed" else _log.info
+                log(event.message, reason=event.reason, kind=event.kind, namespace=event.namespace, name=event.name)
+            if self._queue.full():
+                self._unsent.add(event)
+            elif self._client:
                 self._queue.put(event)
 
     def _run(self, client: Client) -> None:
@@ -88,7 +93,7 @@ class Recorder:
                     if error.status != 409 and not failing:
                         failing = True
                         _log.warning("cannot record Events", error=str(error))
-                    if (error.status or 500) >= 500 and event in self._standing:
+                    if (error.status == 429 or (error.status or 500) >= 500) and event in self._standing:
                         time.sleep(RETRY_SECONDS)
                         continue
                 break

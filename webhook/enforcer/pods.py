@@ -123,7 +123,12 @@ def _reported(container: Container, status: ContainerStatus | None) -> ResourceR
         return resources
     allocated = status.allocated_resources
     requests = {name: min(raw, allocated.get(name, 0), key=parse_milli) for name, raw in resources.requests.items()}
-    return ResourceRequirements(requests, resources.limits)
+    # A limit that equals its request goes down with it, or the gap would earn swap and cost the pinned CPUs.
+    limits = {
+        name: requests[name] if name in requests and parse_milli(raw) == parse_milli(resources.requests[name]) else raw
+        for name, raw in (resources.limits or {}).items()
+    }
+    return ResourceRequirements(requests, limits)
 
 
 def _has_ended(pod: NodePod, container: ContainerDecision, status: ContainerStatus | None) -> bool:
@@ -155,7 +160,9 @@ def locate(due: Due, cgroup: PodCgroup, names: Mapping[str, ContainerName]) -> d
     found = {}
     for container_id, path in cgroup.containers.items():
         name = names.get(container_id)
-        if name and name.pod == meta.name and name.namespace == meta.namespace and name.container in due.containers:
+        if name and (name.pod, name.namespace) != (meta.name, meta.namespace):
+            return {}  # a forged config hash: the cgroup is another pod's
+        if name and name.container in due.containers:
             found[name.container] = path
     if len(found) < len(due.containers):
         unnamed = {key: path for key, path in cgroup.containers.items() if key not in names}

@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command 'make lock'
 
-.PHONY: help demo test lint bench lock
+.PHONY: help demo test test-node lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -17,6 +17,9 @@ demo: .venv/runtime.stamp ## Start the webhook and send it the pods in examples/
 
 test: .venv/dev.stamp ## Run the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
+
+test-node: .venv/dev.stamp ## Run the tests that need a kubelet, in QEMU (as root); ARGS goes to pytest
+	$(BIN)/python -m pytest tests/node $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layering
 	$(BIN)/ruff check .

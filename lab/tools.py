@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,33 +49,38 @@ class ToolError(Exception):
 
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podqos" / "tools"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podqos"
+
+
+def cached(folder: Path, recipe: object, build: Callable[[Path], object], needs: Sequence[str] = ()) -> Path:
+    """A folder named after `folder` and `recipe`. `build` fills it, unless it is complete and holds `needs`."""
+    target = folder.with_name(f"{folder.name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel test runs share the cache.
+        if not all((target / name).exists() for name in (".complete", *needs)):
+            print(f"Building {target}", file=sys.stderr)
+            shutil.rmtree(target, ignore_errors=True)
+            target.mkdir()
+            build(target)
+            if missing := [name for name in needs if not (target / name).exists()]:
+                raise ToolError(f"{target} was built without {', '.join(missing)}")
+            (target / ".complete").touch()
+    return target
 
 
 def bin_dir(name: str = "kubernetes") -> Path:
     """The folder that holds a tool set's programs, installed on first use."""
     tools = TOOL_SETS[name]
-    digest = hashlib.sha256(repr(tools.packages).encode()).hexdigest()[:8]
-    prefix = cache_dir() / f"{name}-{digest}"
-    complete = prefix / ".complete"
 
-    def missing() -> list[str]:
-        return [program for program in tools.programs if not (prefix / "bin" / program).exists()]
+    def install(prefix: Path) -> None:
+        try:
+            asyncio.run(_install(tools.packages, prefix))
+        except Exception as error:  # rattler's errors share no base class.
+            raise ToolError(f"cannot install the {name} tools from conda-forge: {error}") from error
 
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with (prefix.parent / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel test runs share the cache.
-        if not complete.exists() or missing():
-            print(f"Installing {', '.join(tools.programs)} into {prefix}", file=sys.stderr)
-            shutil.rmtree(prefix, ignore_errors=True)
-            try:
-                asyncio.run(_install(tools.packages, prefix))
-            except Exception as error:  # rattler's errors share no base class.
-                raise ToolError(f"cannot install the {name} tools from conda-forge: {error}") from error
-            if missing():
-                raise ToolError(f"the {name} packages do not provide {', '.join(missing())}")
-            complete.touch()
-    return prefix / "bin"
+    programs = [f"bin/{program}" for program in tools.programs]
+    return cached(cache_dir() / "tools" / name, tools.packages, install, programs) / "bin"
 
 
 async def _install(packages: tuple[str, ...], prefix: Path) -> None:

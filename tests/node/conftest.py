@@ -1,0 +1,55 @@
+"""One guest runs at a time. PODQOS_NODES=a,b uses guests from `python -m lab.node up` and boots none."""
+
+import os
+
+import pytest
+
+from lab.node import Enforcer, Node
+
+DEFAULTS = {"cpu_policy": "none", "swap_behavior": "NoSwap", "nri": False, "kubelet": {}}
+
+
+def pytest_generate_tests(metafunc):
+    if "guest" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("cgroup")
+        metafunc.parametrize("guest", marker.args if marker else ["v2"], indirect=True, scope="session")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Groups the tests by guest, so that each boots once."""
+    items.sort(key=lambda item: hasattr(item, "callspec") and item.callspec.params.get("guest") == "v1")
+
+
+def _attach(names, cgroup):
+    for node in map(Node.attach, names.split(",")):
+        if node.settings.cgroup == cgroup:
+            return node
+    pytest.fail(f"PODQOS_NODES={names} has no cgroup {cgroup} guest; add one, or deselect with -k 'not {cgroup}'")
+
+
+@pytest.fixture(scope="session")
+def guest(request):
+    """The node as the last test left it. Prefer `node`."""
+    names = os.environ.get("PODQOS_NODES")
+    with _attach(names, request.param) if names else Node(cgroup=request.param) as node:
+        yield node
+
+
+@pytest.fixture
+def node(guest, request):
+    """The node, configured as the test's `node` marker says. The default namespace's pods are deleted afterwards."""
+    marker = request.node.get_closest_marker("node")
+    guest.configure(**DEFAULTS | (marker.kwargs if marker else {}))
+    yield guest
+    guest.resume_api()
+    guest.delete_pods()
+
+
+@pytest.fixture
+def enforcer(node):
+    """Not yet started. What it changed is restored afterwards."""
+    handle = Enforcer(node)
+    yield handle
+    print(handle.logs())  # pytest shows it when the test fails
+    handle.reset()

@@ -238,7 +238,7 @@ class FakeNode:
 
     def inputs(self):
         pods = [msgspec.convert(pod, NodePod) for pod in self.pods.values()]
-        return Inputs(self.policy, msgspec.convert(self.node, Node), {pod.cgroup_uid: pod.slimmed() for pod in pods})
+        return Inputs(self.policy, msgspec.convert(self.node, Node), {pod.key: pod.slimmed() for pod in pods})
 
     def run(self):
         self.writes.clear()

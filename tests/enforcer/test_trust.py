@@ -55,7 +55,8 @@ def test_a_mirror_hash_cannot_claim_a_static_pods_cgroup(node):
     forged["metadata"]["annotations"][MIRROR] = static["metadata"]["annotations"][MIRROR]
     pause = node.cgroups["static/POD"].removesuffix(".scope")[-64:]
     forged["status"]["containerStatuses"][0]["containerID"] = f"runtime://{pause}"
-    node.run()
+    [placed] = node.run().node.pods.values()
+    assert placed.due.pod.meta.name == static["metadata"]["name"]
     assert node.writes == []
 
 
@@ -71,4 +72,4 @@ def test_an_unknown_pod_keeps_its_values_and_cpus(node):
     del node.pods["p"]
     node.restart()
     assert node.run().wanted.pins == pins
-    assert not [write for write in node.writes if write[0].startswith(node.cgroups["p"])]
+    assert node.writes == []

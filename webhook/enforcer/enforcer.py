@@ -15,11 +15,11 @@ from webhook.core.policy import Enforcement, Policy
 from webhook.core.quantity import ceil_units, parse_milli
 from webhook.enforcer import kubelet
 from webhook.enforcer.backoff import Backoff
-from webhook.enforcer.cgroups import MAX, Knob, open_cgroups
+from webhook.enforcer.cgroups import MAX, Knob, as_number, open_cgroups
 from webhook.enforcer.host import Machine, Paths, read_machine
 from webhook.enforcer.host_cpuset import HostCpuset
 from webhook.enforcer.journal import Journal
-from webhook.enforcer.pods import Due, NodePod, decide_due, locate
+from webhook.enforcer.pods import Due, NodePod, decide_due, locate, owner
 from webhook.enforcer.reconcile import Reconciler, Result
 from webhook.enforcer.systemd import Systemd
 from webhook.enforcer.tree import HOST_CPUSET, Tree, scan
@@ -33,7 +33,7 @@ class Inputs(Struct, frozen=True):
 
     policy: Policy
     node: Node
-    pods: dict[str, NodePod]  # by the UID in the cgroup's name
+    pods: dict[str, NodePod]  # by their key
     own_namespace: str | None = None
 
 
@@ -152,7 +152,7 @@ class Enforcer:
             problems += filter(None, [file.error])
         config = self.config.value or kubelet.Config()
         rules = inputs.policy.for_node(inputs.node.metadata.labels or {})
-        known = self._decide(inputs, machine, tree, problems)
+        known = self._decide(inputs, machine, tree, names, problems)
         admitted = {uid for uid, due in known.items() if due.carries_decision}
         admitted |= self.journal.record.admitted & tree.pods.keys()
         pods = {
@@ -181,12 +181,21 @@ class Enforcer:
             tree=tree,
             pods=pods,
             pins=self.journal.pins,
+            held_reservations={
+                pod.path: as_number(entry.ours[-1])
+                for uid, pod in tree.pods.items()
+                if uid not in pods
+                for knob, entry in self.journal.record.values.get(pod.path, {}).items()
+                if knob != "cpus"
+            },
             foreign_reservations=set(self._reserved_by_others(managed, tree)) if v2 else set(),
             unlimited=set() if v2 else set(self._without_limit(managed)),
         )
         return node, admitted
 
-    def _decide(self, inputs: Inputs, machine: Machine, tree: Tree, problems: list[str]) -> dict[str, Due]:
+    def _decide(
+        self, inputs: Inputs, machine: Machine, tree: Tree, names: dict[str, kubelet.ContainerName], problems: list[str]
+    ) -> dict[str, Due]:
         """Only what has changed is decided again. A pod deleted by force keeps its figures while it still runs."""
         meta = inputs.node.metadata
         version = DEFAULT_VERSION
@@ -197,9 +206,9 @@ class Enforcer:
         earlier, self._due = self._due, {}
         fresh = self._context != (context := (inputs.policy, info, version))
         self._context = context
-        for uid in tree.pods:
+        for uid, cgroup in tree.pods.items():
             basis, due = earlier.get(uid, (None, None))
-            pod = inputs.pods.get(uid) or (due.pod if due else None)
+            pod = owner(uid, cgroup, inputs.pods, names) or (due.pod if due else None)
             if pod is None:
                 continue
             allocated = (self.allocations.value or {}).get(uid)

@@ -14,9 +14,10 @@ from webhook.enforcer.cgroups import Knob, as_number
 VERSION = 1
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct, omit_defaults=True, gc=False):
     original: str
     ours: list[str]  # every value of ours that the file may hold, should we be killed between two steps
+    told: bool = True  # False while the file holds a value that systemd does not know of
 
 
 class Record(Struct):

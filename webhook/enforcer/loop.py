@@ -45,8 +45,8 @@ def _selectors(name: str) -> tuple[dict[str, str], dict[str, str]]:
     return {"fieldSelector": f"metadata.name={name}"}, {"fieldSelector": f"spec.nodeName={name}"}
 
 
-def _by_cgroup(pods: list[NodePod]) -> dict[str, NodePod]:
-    return {pod.cgroup_uid: pod.slimmed() for pod in pods}
+def _by_key(pods: list[NodePod]) -> dict[str, NodePod]:
+    return {pod.key: pod.slimmed() for pod in pods}
 
 
 def run_once(enforcer: Enforcer, client: Client, settings: Settings) -> NodeReport:
@@ -55,7 +55,7 @@ def run_once(enforcer: Enforcer, client: Client, settings: Settings) -> NodeRepo
     node = next(client.list("/api/v1/nodes", Node, query=nodes), None)
     if node is None:
         raise ValueError(_no_node(settings.node_name))
-    found = _by_cgroup(list(client.list("/api/v1/pods", NodePod, query=pods)))
+    found = _by_key(list(client.list("/api/v1/pods", NodePod, query=pods)))
     return node_report(enforcer.run_pass(Inputs(policy, node, found, settings.own_namespace)), enforcer.cgroups)
 
 
@@ -149,12 +149,12 @@ class Loop:
             self._changes.wake()
 
     def _on_pods(self, pods: list[NodePod]) -> None:
-        self._pods = _by_cgroup(pods)
+        self._pods = _by_key(pods)
         self._pod_watch.synced = True  # before the loop wakes and looks
         self._changes.wake()
 
     def _on_pod(self, pod: NodePod, deleted: bool) -> None:
-        uid, pod = pod.cgroup_uid, pod.slimmed()
+        uid, pod = pod.key, pod.slimmed()
         if deleted:
             self._pods.pop(uid, None)
         elif pod != self._pods.get(uid):

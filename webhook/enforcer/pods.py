@@ -1,6 +1,5 @@
 """What each of the node's pods is due. Annotations are asks, so every pod is decided again here."""
 
-import re
 from collections.abc import Mapping
 
 import msgspec
@@ -54,10 +53,11 @@ class NodePod(Pod):
         return {each.name: each for each in (*self.status.init_container_statuses, *self.status.container_statuses)}
 
     @property
-    def cgroup_uid(self) -> str:
-        """A static pod's cgroup is named for its config hash, which no other pod's UID looks like."""
-        config_hash = (self.meta.annotations or {}).get(MIRROR) or ""
-        return config_hash if re.fullmatch("[0-9a-f]{32}", config_hash) else self.meta.uid or ""
+    def key(self) -> str:
+        """Its UID. A static pod's cgroup is named for its config hash instead, which any pod could claim."""
+        if config_hash := (self.meta.annotations or {}).get(MIRROR):
+            return _static_key(config_hash, self.meta.namespace, self.meta.name)
+        return self.meta.uid or ""
 
     def slimmed(self) -> "NodePod":
         """Without what cannot change the outcome, so that most updates compare equal. Annotations can hold secrets."""
@@ -154,14 +154,25 @@ def _differs(claim: ContainerRecord, container: ContainerDecision) -> bool:
     )
 
 
+def _static_key(config_hash: str, namespace: str | None, name: str | None) -> str:
+    return f"{config_hash}/{namespace}/{name}"
+
+
+def owner(
+    uid: str, cgroup: PodCgroup, pods: Mapping[str, NodePod], names: Mapping[str, ContainerName]
+) -> NodePod | None:
+    """A mirror pod counts only if the kubelet runs this cgroup's containers under its name."""
+    if uid in pods:
+        return pods[uid]
+    name = next((names[key] for key in cgroup.containers if key in names), None)
+    return pods.get(_static_key(uid, name.namespace, name.pod)) if name and "-" not in uid else None
+
+
 def locate(due: Due, cgroup: PodCgroup, names: Mapping[str, ContainerName]) -> dict[str, str]:
     """Each running container's cgroup, looked for only within the pod's own."""
-    meta = due.pod.meta
     found = {}
     for container_id, path in cgroup.containers.items():
         name = names.get(container_id)
-        if name and (name.pod, name.namespace) != (meta.name, meta.namespace):
-            return {}  # a forged config hash: the cgroup is another pod's
         if name and name.container in due.containers:
             found[name.container] = path
     if len(found) < len(due.containers):

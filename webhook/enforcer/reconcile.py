@@ -91,7 +91,7 @@ class Reconciler:
         if entry is None:
             entry = self._values[cgroup][knob] = Entry(self._original(cgroup, knob, want, observed), [observed])
             self._journal.dirty = True
-        elif observed == want.value and entry.ours == [observed] and want.mode != "at least":
+        elif observed == want.value and entry.ours == [observed] and entry.told and want.mode != "at least":
             return None
         key, drift = (cgroup, knob), observed not in entry.ours
         if drift and want.host and knob == "cpus" and (stated := self._stated_cpus(cgroup)) not in ("", *entry.ours):
@@ -107,7 +107,7 @@ class Reconciler:
         if value == observed:
             self._note(entry, value)
             entry.ours = [value]
-            return None
+            return None if entry.told else _Change(cgroup, knob, observed, value)
         if self._is_waiting(key):
             return None
         if drift and self._backoff.keeps_returning(key, observed, self._now, original=observed == entry.original):
@@ -198,6 +198,10 @@ class Reconciler:
 
     def _write(self, change: _Change, *, told: bool) -> None:
         cgroup, knob = key = change.cgroup, change.knob
+        if (entry := self._values[cgroup][knob]).told != told:
+            entry.told, self._journal.dirty = told, True
+        if change.value == change.observed and not change.release:  # only systemd was behind
+            return
         try:
             self._cgroups.write(cgroup, knob, self._text(change))
         except (OSError, ValueError) as error:
@@ -207,7 +211,7 @@ class Reconciler:
         self.result.writes += 1
         self.result.repaired[knob] += change.drift
         if not change.release:
-            self._values[cgroup][knob].ours = [change.value]
+            entry.ours = [change.value]
         elif told:
             self._forget(cgroup, knob)
         else:

@@ -47,6 +47,7 @@ class NodeState(Struct, kw_only=True):
     tree: Tree
     pods: dict[str, Placed]  # by the UID in the cgroup's name
     pins: Pins
+    held_reservations: dict[str, int]  # of pods that still run but are no longer known, by cgroup
     foreign_reservations: set[str]  # containers whose reservation someone else has set
     unlimited: set[str]  # on v1, containers with no memory limit
 
@@ -119,6 +120,9 @@ def _memory(node: NodeState, wanted: Wanted) -> None:
             path = tree.pods[uid].path
             for cgroup in (path, *ancestors(path)):
                 sums[cgroup] += total
+    for path, total in node.held_reservations.items():
+        for cgroup in ancestors(path):
+            sums[cgroup] += total
     if not sums:
         return
     wanted.reserved_bytes = wanted.protected_bytes = sums[tree.root]

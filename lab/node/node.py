@@ -28,6 +28,7 @@ from lab.webhook import Webhook
 _SSH = """ssh -F /dev/null -i id_ed25519 -p 2222 -S ssh.sock -o BatchMode=yes -o ConnectTimeout=60 -o LogLevel=ERROR
     -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256 root@127.0.0.1"""
 _KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
+_CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 
 
 class Node:
@@ -183,13 +184,14 @@ class Node:
         if before != after:
             self.run("systemctl stop kubelet")
             if any(before[key] != after[key] for key in ("cpuManagerPolicy", "reservedSystemCPUs")):
-                self.run("rm -f /var/lib/kubelet/cpu_manager_state")  # the kubelet refuses one that does not match
+                self.run(f"rm -f {_CPU_STATE}")  # the kubelet refuses one that does not match
             self.restart_kubelet()
 
     def restart_kubelet(self) -> None:
         self.write(_KUBELET_CONFIG, yaml.safe_dump(self.settings.kubelet_config()))
         self.run("systemctl restart kubelet")
-        self._wait_in_guest("kubelet", "busybox wget -qO- http://127.0.0.1:10248/healthz")
+        # /healthz answers before the CPU manager has started.
+        self._wait_in_guest("kubelet", f"[ -f {_CPU_STATE} ] && busybox wget -qO- http://127.0.0.1:10248/healthz")
 
     def _boot(self, disk: Path) -> None:
         box = self.box

@@ -1,0 +1,68 @@
+"""What a process in a cgroup v2 guest experiences. Joining a cgroup is much quicker there than `kubectl exec`."""
+
+import json
+
+from lab.node.host import Result
+from lab.node.node import Node
+
+_JOIN = """
+import mmap, os, re, sys
+with open(sys.argv[1] + "/cgroup.procs", "w") as file:
+    file.write("0")
+"""
+_FILL = """
+memory = mmap.mmap(-1, int(sys.argv[2]), mmap.MAP_PRIVATE)
+memory.madvise(mmap.MADV_NOHUGEPAGE)
+for page in range(0, len(memory), mmap.PAGESIZE):
+    memory[page] = 1
+"""
+_PAGE_OUT = r"""
+memory.madvise(21)  # MADV_PAGEOUT
+print(int(re.search(r"VmSwap:\s*(\d+)", open("/proc/self/status").read())[1]) << 10)
+"""
+_VISIT = """
+for cpu in range(os.cpu_count()):
+    try:
+        os.sched_setaffinity(0, {cpu})
+    except OSError:
+        continue
+    print(open("/proc/self/stat").read().split()[38])
+"""
+_AFFINITIES = """
+import json, os
+found = {}
+for folder, _, _ in os.walk("/sys/fs/cgroup"):
+    try:
+        for thread in open(folder + "/cgroup.threads"):
+            found.setdefault(folder, []).extend(os.sched_getaffinity(int(thread)))
+    except OSError:  # it has ended
+        pass
+del found["/sys/fs/cgroup"]  # kernel threads
+print(json.dumps(found))
+"""
+
+
+def fill(node: Node, cgroup: str, size: int) -> Result:
+    """Touches that many bytes. It fails if it is killed for want of memory."""
+    return node.python(_JOIN + _FILL, cgroup, size, check=False)
+
+
+def swappable(node: Node, cgroup: str, size: int = 40 << 20) -> int:
+    """How many of `size` bytes reach swap when a process asks to have them all paged out."""
+    return int(node.python(_JOIN + _FILL + _PAGE_OUT, cgroup, size).stdout)
+
+
+def reachable_cpus(node: Node, cgroup: str) -> set[int]:
+    """The CPUs that a process gets to run on when it tries each."""
+    return set(map(int, node.python(_JOIN + _VISIT, cgroup).stdout.split()))
+
+
+def affinities(node: Node) -> dict[str, set[int]]:
+    """The CPUs that the running threads may use, by cgroup."""
+    return {cgroup: set(cpus) for cgroup, cpus in json.loads(node.python(_AFFINITIES).stdout).items()}
+
+
+def swap_figure(node: Node, request: int) -> int:
+    """The request's share of the node's swap, in whole pages, worked out without the product."""
+    memory, swap = map(int, node.run("awk '/^(Mem|Swap)Total/ {print $2}' /proc/meminfo").stdout.split())
+    return request * swap // memory // 4096 * 4096

@@ -4,6 +4,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from lab.fake_node import SETTINGS, container
@@ -91,3 +92,11 @@ def test_a_failing_route_answers_and_leaves_the_others_working():
         connection.request("GET", path)
         assert connection.getresponse().status == status
         connection.close()
+
+
+def test_a_refused_policy_brings_one_pass_forward(node, api, tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text("apiVersion: podqos.io/v1alpha1\nkind: Policy\n")
+    loop = Loop(node.enforcer, api, replace(SETTINGS, policy=file))
+    file.write_text("enforcement: [")
+    assert [loop.policy_changed() for _ in range(3)] == [False, True, False]

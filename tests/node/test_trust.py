@@ -92,7 +92,7 @@ def test_each_reason_is_one_event_and_a_static_pod_never_swaps(node, enforcer, s
     assert eventually(lambda: reasons(node, uids["web"])["Contested"])
 
     enforcer.set_policy(f"apiVersion: podqos.io/v1alpha1\nkind: Policy\n{uids['web']}: an unknown key\n")
-    assert eventually(lambda: reasons(node, NODE)["EnforcementProblem"] == problems + 1)
+    assert eventually(lambda: reasons(node, NODE)["EnforcementProblem"] == problems + 1, 15)  # not at the next resync
     enforcer.set_policy("apiVersion: podqos.io/v1alpha1\nkind: Policy\nenforcement: all\n")
     assert eventually(lambda: swappable(node, missed) > 0)
     assert node.read(f"{static}/memory.min") == str(64 * MIB)

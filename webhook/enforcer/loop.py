@@ -101,12 +101,17 @@ class Loop:
         while not self._stopping:
             self._turned_at = time.monotonic()
             woken = self._changes.wait(min(POLL_SECONDS, max(due - self._turned_at, 0)))
-            if (self._policy.poll() or woken or time.monotonic() >= due) and not self._stopping:
+            if (self.policy_changed() or woken or time.monotonic() >= due) and not self._stopping:
                 started = time.thread_time()
                 delay = self._turn()
                 due = time.monotonic() + delay
                 time.sleep(min(time.thread_time() - started, 0.2))  # however busy the node, half a core at most
         _log.info("stopped")
+
+    def policy_changed(self) -> bool:
+        """A refusal counts, because it takes a pass to report it."""
+        error = self._policy.error
+        return self._policy.poll() or self._policy.error != error
 
     def _turn(self) -> float:
         """Returns how long the next pass can wait."""

@@ -60,6 +60,12 @@ def test_a_pin_keeps_others_off_until_its_pod_ends(tmp_path, version):
     assert node.read("system.slice", "cpus") == node.read(others[3], "cpus") == "0-7"
 
 
+def test_a_cgroup_that_is_due_every_cpu_is_given_no_set(node):
+    node.add_pod("p", container(cpu="2/2"), asks=DEDICATED)
+    node.run()
+    assert (node.read("p/app", "cpus"), node.read("p", "cpus")) == ("2-3", "")
+
+
 def test_an_unmet_ask_stays_shared(node):
     node.add_pod("shared", container(cpu="6"))
     pod = node.add_pod("p", container(cpu="4/4"), asks=DEDICATED)

@@ -100,6 +100,8 @@ class Reconciler:
         if knob == "cpus" and not value:
             self.result.differences[key] = Difference("unsupported", "all of its own CPUs are exclusive to containers")
             value = entry.original or observed
+        if knob == "cpus" and not observed and parse_cpus(value) == self._online:
+            value = observed  # it has them all already, and a set once written cannot be emptied again
         if knob == "swap" and as_number(value) < as_number(observed) and (used := self._swap_used(cgroup)):
             if used > as_number(value):
                 self.result.differences[key] = Difference("pending", _PENDING)

@@ -1,6 +1,7 @@
 # Needs only make and Python 3.11 or later. PYTHON=... chooses the interpreter for a new .venv.
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BENCH ?= webhook enforcer
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --no-compile
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
@@ -27,8 +28,8 @@ lint: .venv/dev.stamp ## Check style, types and layering
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/bench.stamp ## Measure the webhook beside kopf; ARGS goes to the benchmark
-	$(BIN)/python -m benchmarks.webhook $(ARGS)
+bench: .venv/bench.stamp ## Run the benchmarks; BENCH=webhook picks one, and ARGS goes to it
+	@status=0; for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; done; exit $$status
 
 # The widest lock is solved first and constrains the others, so that all three can share one .venv.
 lock: | $(BIN)/uv ## Lock pyproject.toml's dependencies; ARGS=--upgrade moves the pins

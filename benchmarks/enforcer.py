@@ -151,7 +151,7 @@ def main():
     print(describe_machine())
     rows, targets = [], {}
     for pods in options.pods:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # in memory, as cgroupfs is
             node = build(Path(folder), pods)
             first, steady, writes = time_passes(node, options)
             median = statistics.median(steady)

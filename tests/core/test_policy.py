@@ -8,7 +8,7 @@ import yaml
 from tests.core.builders import GI, MI, container, decided
 from webhook.core.nodes import NodeInfo, Shape
 from webhook.core.policy import NodeRules, Policy, Rules
-from webhook.core.policy_schema import json_schema
+from webhook.core.policy_schema import build_policy, json_schema
 from webhook.core.record import ContainerRecord, read_record
 from webhook.manifests.policy_file import parse_policy
 
@@ -107,3 +107,9 @@ def test_the_schema_accepts_the_examples_and_refuses_unknown_keys():
     for text in (POLICY_V1ALPHA1, *examples):
         validator.validate(yaml.safe_load(text))
     assert not validator.is_valid({"defaults": {"swap": {"mod": "none"}}})
+
+
+def test_restore_at_the_top_wins_over_a_node_entry():
+    nodes = [{"enforcement": "all"}]
+    assert build_policy({"enforcement": "observe", "nodes": nodes}).for_node({}).enforcement == "all"
+    assert build_policy({"enforcement": "restore", "nodes": nodes}).for_node({}).enforcement == "restore"

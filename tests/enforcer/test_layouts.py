@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 
@@ -44,9 +45,17 @@ def test_either_the_links_or_the_status_names_a_container(node):
 def test_differing_drivers_are_reported(node):
     pod = node.add_pod("p", container(memory="1Gi"))
     for name in ("app", "POD"):
-        (node.memory / node.cgroups[f"p/{name}"]).rename(node.memory / f"system.slice/p.slice:cri-containerd:{name}")
+        cgroup = node.memory / node.cgroups[f"p/{name}"]
+        cgroup.rename(node.memory / f"system.slice/p.slice:{cgroup.stem.replace('containerd-', 'containerd:')}")
     [trouble] = troubles(node.run(), pod["metadata"]["uid"])
     assert "drivers may differ" in trouble.detail
+
+
+def test_a_stopped_pod_whose_status_lags_is_not_taken_for_differing_drivers(node):
+    pod = node.add_pod("p", container(memory="1Gi"))
+    for name in ("app", "POD"):
+        shutil.rmtree(node.memory / node.cgroups[f"p/{name}"])
+    assert not list(troubles(node.run(), pod["metadata"]["uid"]))
 
 
 def test_the_tree_of_an_earlier_driver_is_passed_over(node):

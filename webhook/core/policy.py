@@ -112,4 +112,6 @@ class Policy:
 
     def for_node(self, labels: Labels) -> NodeRules:
         found = next((node for node in self.nodes if has_labels(labels, node.selector)), NodeRules())
-        return msgspec.structs.replace(found, enforcement=found.enforcement or self.enforcement)
+        # One line must be enough to undo podqos everywhere.
+        enforcement = "restore" if self.enforcement == "restore" else found.enforcement or self.enforcement
+        return msgspec.structs.replace(found, enforcement=enforcement)

@@ -22,7 +22,7 @@ from webhook.enforcer.journal import Journal
 from webhook.enforcer.pods import Due, NodePod, decide_due, locate, owner
 from webhook.enforcer.reconcile import Reconciler, Result
 from webhook.enforcer.systemd import Systemd
-from webhook.enforcer.tree import HOST_CPUSET, Tree, scan
+from webhook.enforcer.tree import HOST_CPUSET, Tree, scan, with_a_cgroup
 from webhook.enforcer.wanted import NodeState, Placed, Wanted, wanted_state
 
 _OWNS_SWAP = "the kubelet's LimitedSwap also sets swap; podqos's figure wins, except where swap.mode is unmanaged"
@@ -46,6 +46,7 @@ class Pass(Struct):
     result: Result
     problems: list[str]  # about the node as a whole
     notes: list[str]
+    strays: set[str]  # ids of containers that run outside their pod's cgroup
 
 
 class Enforcer:
@@ -88,7 +89,15 @@ class Enforcer:
         else:
             problems.append(f"found no kubepods cgroup under {self.paths.cgroups}")
         name, notes = inputs.node.metadata.name or "", [_OWNS_SWAP] if self._overrides_kubelet(wanted) else []
-        return Pass(name, mode, inputs.policy.hash, node, wanted, reconciler.result, problems, notes)
+        return Pass(
+            name, mode, inputs.policy.hash, node, wanted, reconciler.result, problems, notes, self._strays(node)
+        )
+
+    def _strays(self, node: NodeState) -> set[str]:
+        """The status alone is no proof: it still says running for a while after a pod has been stopped."""
+        empty = (pod for uid, pod in node.pods.items() if pod.managed and not node.tree.pods[uid].containers)
+        ids = {status.id for pod in empty for status in pod.due.pod.statuses.values() if status.state.running}
+        return with_a_cgroup(self.cgroups, ids - {""})
 
     def _overrides_kubelet(self, wanted: Wanted) -> bool:
         """Its configuration is not always where we look, but a figure on a container can only be the kubelet's."""

@@ -34,6 +34,10 @@ class ContainerStatus(Model):
     state: _State = field(default_factory=_State)
     allocated_resources: ResourceList | None = None
 
+    @property
+    def id(self) -> str:
+        return self.container_id.rpartition("/")[2]
+
 
 class PodStatus(Model):
     phase: str = ""
@@ -178,7 +182,6 @@ def locate(due: Due, cgroup: PodCgroup, names: Mapping[str, ContainerName]) -> d
     if len(found) < len(due.containers):
         unnamed = {key: path for key, path in cgroup.containers.items() if key not in names}
         for container, status in due.pod.statuses.items():
-            container_id = status.container_id.rpartition("/")[2]
-            if container in due.containers and container not in found and container_id in unnamed:
-                found[container] = unnamed.pop(container_id)
+            if container in due.containers and container not in found and status.id in unnamed:
+                found[container] = unnamed.pop(status.id)
     return found

@@ -45,7 +45,7 @@ def troubles(done: Pass, uid: str) -> Iterator[Trouble]:
     for name, container in pod.due.containers.items():
         cgroup = pod.cgroups.get(name)
         if cgroup is None:
-            if not ids and (status := pod.due.pod.statuses.get(name)) and status.state.running:
+            if (status := pod.due.pod.statuses.get(name)) and status.id in done.strays:
                 cause = "its cgroup is not under its pod's: the kubelet's and the runtime's cgroup drivers may differ"
                 yield Trouble(name, "swap", "unsupported", cause)
             continue

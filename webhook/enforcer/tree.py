@@ -45,6 +45,12 @@ def scan(cgroups: Cgroups) -> Tree:
     return tree
 
 
+def with_a_cgroup(cgroups: Cgroups, ids: set[str]) -> set[str]:
+    """The containers that have one anywhere. It walks the whole hierarchy, unless there is none to look for."""
+    names = [name for _, folders, _ in os.walk(cgroups.memory) for name in folders] if ids else []
+    return {each for each in ids if any(each in name for name in names)}
+
+
 def _find_root(mount: str) -> str:
     """The shallowest, since a deeper one belongs to a cluster in a container, such as kind's."""
     level = [""]

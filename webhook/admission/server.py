@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from webhook.admission import tls
 from webhook.admission.app import create_app
+from webhook.admission.managed_tls import Managed, ManagedCertificate
 from webhook.admission.metrics import Metrics
 from webhook.admission.reviewer import Reviewer
 from webhook.cluster.client import Client
@@ -30,6 +31,8 @@ from webhook.service.reloading import POLL_SECONDS, Reloading
 KEEP_ALIVE_SECONDS = 120
 VERSION_SECONDS = 300
 
+_Source = Reloading[tls.Certificate] | ManagedCertificate
+
 _log = structlog.get_logger()
 
 
@@ -37,6 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     host: str
     port: int
     tls_files: tuple[Path, Path] | None
+    managed_tls: Managed | None = None
     policy: Path | None
     namespace: str | None
     version: Version | None
@@ -53,19 +57,27 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings, client: Client | None) -> None:
     with ExitStack() as stack:
-        files = settings.tls_files
-        if files is None:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podqos-")))
-            files = tls.write_throwaway(folder, settings.host)
-            _log.warning("using a throwaway certificate", ca=str(folder / "ca.crt"))
-        uvloop.run(_Webhook(settings, files).run(client))
+        uvloop.run(_Webhook(settings, _certificate(settings, client, stack)).run(client))
+
+
+def _certificate(settings: Settings, client: Client | None, stack: ExitStack) -> _Source:
+    if settings.managed_tls and client:
+        return ManagedCertificate(client, settings.managed_tls)
+    files = settings.tls_files
+    if files is None:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podqos-")))
+        files = tls.write_throwaway(folder, settings.host)
+        _log.warning("using a throwaway certificate", ca=str(folder / "ca.crt"))
+    return Reloading("certificate", lambda: tls.load_certificate(*files), *files)
 
 
 class _Webhook:
-    def __init__(self, settings: Settings, tls_files: tuple[Path, Path]) -> None:
+    def __init__(self, settings: Settings, certificate: _Source) -> None:
         self._settings = settings
-        self._certificate = Reloading("certificate", lambda: tls.load_certificate(*tls_files), *tls_files)
+        self._certificate = certificate
+        self._managed = certificate if isinstance(certificate, ManagedCertificate) else None
         self._policy = Reloading("policy", lambda: load_policy(settings.policy), *filter(None, [settings.policy]))
+        self._files = [source for source in (certificate, self._policy) if isinstance(source, Reloading)]
         self._cluster = Cluster(settings.version or DEFAULT_VERSION, own_namespace=settings.namespace)
         self._facts: LiveFacts | None = None
         self._metrics = Metrics()
@@ -95,6 +107,9 @@ class _Webhook:
                 self._facts = LiveFacts(client, self._cluster, call, fixed_version=bool(self._settings.version))
                 self._facts.start()
                 stack.callback(self._facts.stop)
+            if self._managed:
+                self._managed.start()
+                stack.callback(self._managed.stop)
             self._publish()
             _log.info(
                 "serving", host=self._settings.host, port=listener.getsockname()[1], policy=self._policy.value.hash
@@ -109,7 +124,7 @@ class _Webhook:
         version_due = time.monotonic() + VERSION_SECONDS
         while not self._server.should_exit:
             await asyncio.sleep(POLL_SECONDS)
-            await asyncio.to_thread(lambda: (self._certificate.poll(), self._policy.poll()))
+            await asyncio.to_thread(lambda: [file.poll() for file in self._files])
             self._reviewer.policy = self._policy.value
             if self._facts:
                 self._facts.check_age()
@@ -132,12 +147,17 @@ class _Webhook:
     def _readiness(self) -> tuple[bool, object]:
         """Once synced, an API outage leaves us ready: answers from old data beat no answers."""
         watches = self._facts.watches if self._facts else {}
-        ready = not self._server.should_exit and all(watch.synced for watch in watches.values())
+        trusted = self._managed is None or self._managed.ready
+        ready = trusted and not self._server.should_exit and all(watch.synced for watch in watches.values())
         return ready, {
             "ready": ready,
             "draining": self._server.should_exit,
             "policy": {"hash": self._reviewer.policy.hash, "error": self._policy.error},
-            "certificate": {"expires": self._certificate.value.expiry.isoformat(), "error": self._certificate.error},
+            "certificate": {
+                "expires": self._certificate.value.expiry.isoformat(),
+                "error": self._certificate.error
+                or (None if trusted else "waiting for a certificate that the API server trusts"),
+            },
             "watches": {
                 name: {"synced": watch.synced, "ageSeconds": round(watch.age(), 1), "error": watch.error}
                 for name, watch in watches.items()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cryptography import x509
 
-from webhook.service.certs import LOOPBACK, issue, make_ca
+from webhook.service.certs import LOOPBACK, self_made, write
 
 
 class Certificate(NamedTuple):
@@ -42,9 +42,4 @@ def following(current: Callable[[], Certificate]) -> ssl.SSLContext:
 
 def write_throwaway(folder: Path, host: str) -> tuple[Path, Path]:
     """Writes ca.crt, tls.crt and tls.key into a private folder, and returns the last two."""
-    lifetime = datetime.timedelta(days=30)
-    ca = make_ca(lifetime)
-    pair = issue(ca, list(dict.fromkeys((*LOOPBACK, host))), lifetime)
-    for name, data in (("ca.crt", ca.certificate), ("tls.crt", pair.certificate), ("tls.key", pair.key)):
-        (folder / name).write_bytes(data)
-    return folder / "tls.crt", folder / "tls.key"
+    return write(folder, *self_made([*LOOPBACK, host] if host else LOOPBACK))

@@ -40,26 +40,35 @@ def eventually(check: Callable[[], T], seconds: float = 30, interval: float = 0.
 
 
 class Webhook:
-    """Runs inside a `with` block, with its certificate, policy.yaml and log in `dir`."""
+    """Runs inside a `with` block, with its certificate, policy.yaml and log in `dir`.
 
-    def __init__(self, *flags: str | Path, policy: str | None = None) -> None:
+    With `managed_tls` the flags provide the certificate, and `http` does not verify it, like a kubelet's probe.
+    """
+
+    def __init__(self, *flags: str | Path, policy: str | None = None, managed_tls: bool = False) -> None:
+        self._managed_tls = managed_tls
         self._flags = flags
         self._policy = policy
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podqos-webhook-")))
-            certificate, key = write_throwaway(self.dir, "127.0.0.1")
             [self.port] = free_ports(1)
             self.url = f"https://127.0.0.1:{self.port}"
-            command = [PODQOS, "serve", f"--port={self.port}", "--tls-cert", certificate, "--tls-key", key]
+            command = [PODQOS, "serve", f"--port={self.port}"]
+            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if self._managed_tls:
+                self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
+            else:
+                certificate, key = write_throwaway(self.dir, "127.0.0.1")
+                command += ["--tls-cert", certificate, "--tls-key", key]
+                self.tls = ssl.create_default_context(cafile=self.dir / "ca.crt")
             if self._policy is not None:
                 (self.dir / "policy.yaml").write_text(self._policy)
                 command += ["--policy", self.dir / "policy.yaml"]
             with (self.dir / "log").open("wb") as log:
                 self.process = stack.enter_context(subprocess.Popen([*command, *self._flags], stderr=log))
             stack.callback(self.process.kill)
-            self.tls = ssl.create_default_context(cafile=self.dir / "ca.crt")
             client = httpx2.Client(base_url=self.url, verify=self.tls, trust_env=False, timeout=30)
             self.http = stack.enter_context(client)
             eventually(self._alive, 60)

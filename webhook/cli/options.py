@@ -20,7 +20,9 @@ NodeMemory = Annotated[str | None, Option(metavar="QUANTITY", help="The node's m
 NodeSwap = Annotated[str | None, Option(metavar="QUANTITY", help="The node's swap capacity.")]
 KubernetesVersion = Annotated[str | None, Option(metavar="1.N", help="The version whose defaulting rules apply.")]
 
-FromCluster = Annotated[bool, Option("--from-cluster", help="Take nodes, LimitRanges and the version from a cluster.")]
+FromCluster = Annotated[
+    bool, Option("--from-cluster", help="Take nodes, LimitRanges, the version and the policy from a cluster.")
+]
 Kubeconfig = Annotated[str | None, Option(metavar="FILE", help="The kubeconfig to reach a cluster with.")]
 Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context.")]
 

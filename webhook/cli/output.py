@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import typer
@@ -14,6 +15,20 @@ _COLOURS = {"Guaranteed": "green", "Burstable": "yellow", "BestEffort": "red", "
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that shows how many of how many are done, on a terminal only."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield lambda done, total: show(f"{label}: {done} of {total}")
+    finally:
+        show("")
 
 
 def print_data(data: object, format: str) -> None:

@@ -1,6 +1,7 @@
 """The policy and the cluster that an offline command works against, from its flags."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -10,6 +11,9 @@ from webhook.core.nodes import ASSUMED_SHAPE, NodeIndex, NodeInfo, Shape
 from webhook.core.policy import Policy
 from webhook.core.quantity import QuantityError, approximate_bytes, parse_bytes
 from webhook.manifests.policy_file import load_policy
+
+if TYPE_CHECKING:
+    from webhook.cluster.client import Client
 
 
 class Setting(Struct):
@@ -31,12 +35,15 @@ def read_setting(
     context: str | None,
 ) -> Setting:
     policy, cluster = load_policy(policy_file), Cluster()
+    source = f"policy {policy_file}" if policy_file else "the built-in policy"
     if from_cluster:
         from webhook.cluster.client import Client
         from webhook.cluster.facts import read_cluster
 
         client = Client.connect(kubeconfig, context)
         cluster, namespace = read_cluster(client), namespace or client.namespace
+        if policy_file is None:
+            policy, cluster.own_namespace, source = _installed(client)
     elif kubeconfig or context:
         raise ValueError("--kubeconfig and --context need --from-cluster")
     if version is not None:
@@ -57,9 +64,23 @@ def read_setting(
         nodes = f"a node with {nodes}"
     else:
         nodes = f"the cluster's {len(cluster.nodes)} nodes" if cluster.nodes or from_cluster else "the policy's nodes"
-    source = f"policy {policy_file}" if policy_file else "the built-in policy"
     assumed = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}; {nodes}"
     return Setting(policy, cluster, namespace or "default", assumed)
+
+
+def _installed(client: "Client") -> tuple[Policy, str | None, str]:
+    """The policy, podqos's own namespace, and where they came from."""
+    from webhook.cluster.errors import ClusterError
+    from webhook.status.install import NotInstalled, find_install, read_policy
+
+    try:
+        install = find_install(client)
+        policy = read_policy(client, install)
+    except NotInstalled:
+        return Policy(), None, "the built-in policy, as podqos is not installed"
+    except (ClusterError, ValueError) as error:  # the built-in one would give figures that the cluster does not
+        raise ValueError(f"{error}\nthe installed policy cannot be used; --policy FILE gives another") from error
+    return policy, install.namespace, f"the installed policy (ConfigMap {install.namespace}/{install.configmap})"
 
 
 def _size(flag: str, text: str | None, default: int) -> int:

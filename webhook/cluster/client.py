@@ -92,6 +92,9 @@ class Client:
     def get(self, path: str, type: type[T]) -> T:
         return _decode(self.request("GET", path), type, path)
 
+    def patch(self, path: str, changes: object) -> None:
+        self.request("PATCH", path, body=changes, content_type="application/merge-patch+json")
+
     def list(self, path: str, type: type[T], *, query: Query | None = None) -> Iterator[T]:
         for page in self.pages(path, query=query):
             yield from (_decode(item, type, path) for item in page.items or ())
@@ -120,11 +123,12 @@ class Client:
         query: Query | None = None,
         body: bytes | None = None,
         content_type: str = "application/json",
+        headers: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """A successful response, unread. `timeout` bounds the wait for it, and then each read."""
         url = self.server + path + (("&" if "?" in path else "?") + urlencode(query) if query else "")
-        headers = {"Accept": "application/json", "User-Agent": f"podqos/{__version__}"}
+        headers = {"Accept": "application/json", "User-Agent": f"podqos/{__version__}", **(headers or {})}
         if body is not None:
             headers["Content-Type"] = content_type
         try:

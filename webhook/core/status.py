@@ -9,6 +9,8 @@ from webhook.core.qos import QosClass
 
 State = Literal["ok", "unmanaged", "observing", "yielded", "missed", "pending", "contested", "unsupported"]
 
+STATUS_PORT = 9466
+
 
 class Report(Struct, rename="camel"):
     pass
@@ -47,6 +49,23 @@ class NodeReport(Report, kw_only=True):
     reserved_bytes: int
     protected_bytes: int
     exclusive_cpus: str
+    journal_entries: int  # values and CPU assignments that a restore has yet to undo
     problems: list[str]
     notes: list[str]
     pods: list[PodReport]
+
+
+class Intruder(Report):
+    """Threads or IRQs of one kind and owner that may run on exclusive CPUs."""
+
+    kind: Literal["pod", "host", "kernel", "irq"]
+    owner: str
+    cpus: str
+    count: int
+    names: list[str]  # the commonest first
+    more_names: int
+
+
+class Intruders(Report):
+    groups: list[Intruder] = []
+    notes: list[str] = []

@@ -47,6 +47,7 @@ class Pass(Struct):
     problems: list[str]  # about the node as a whole
     notes: list[str]
     strays: set[str]  # ids of containers that run outside their pod's cgroup
+    journal_entries: int
 
 
 class Enforcer:
@@ -89,9 +90,8 @@ class Enforcer:
         else:
             problems.append(f"found no kubepods cgroup under {self.paths.cgroups}")
         name, notes = inputs.node.metadata.name or "", [_OWNS_SWAP] if self._overrides_kubelet(wanted) else []
-        return Pass(
-            name, mode, inputs.policy.hash, node, wanted, reconciler.result, problems, notes, self._strays(node)
-        )
+        strays, entries = self._strays(node), self.journal.entries
+        return Pass(name, mode, inputs.policy.hash, node, wanted, reconciler.result, problems, notes, strays, entries)
 
     def _strays(self, node: NodeState) -> set[str]:
         """The status alone is no proof: it still says running for a while after a pod has been stopped."""

@@ -77,6 +77,10 @@ class Journal:
     def pins(self) -> Pins:
         return {key: parse_cpus(cpus) for key, cpus in self.record.pins.items()}
 
+    @property
+    def entries(self) -> int:
+        return sum(map(len, self.record.values.values())) + len(self.record.pins)
+
     def update(self, pins: Pins, admitted: set[str]) -> None:
         written = {key: format_cpus(cpus) for key, cpus in pins.items()}
         if (written, admitted) != (self.record.pins, self.record.admitted):

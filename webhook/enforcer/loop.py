@@ -18,6 +18,7 @@ from webhook.enforcer.changes import Changes
 from webhook.enforcer.endpoints import Reply, serve_http
 from webhook.enforcer.enforcer import Enforcer, Inputs, Pass
 from webhook.enforcer.events import Recorder, standing_events
+from webhook.enforcer.intruders import find_intruders
 from webhook.enforcer.metrics import Metrics
 from webhook.enforcer.pods import NodePod
 from webhook.enforcer.report import node_report, troubles
@@ -92,7 +93,8 @@ class Loop:
         public = {"/metrics": self._scrape, "/healthz": self._health, "/readyz": self._readiness}
         metrics_port = serve_http(settings.metrics_host, settings.metrics_port, public)
         # Loopback only: from elsewhere it takes a port-forward, which the API server authorises.
-        status_port = serve_http("127.0.0.1", settings.status_port, {"/status": self._status})
+        private = {"/status": self._status, "/intruders": self._intruders}
+        status_port = serve_http("127.0.0.1", settings.status_port, private)
         self._node_watch.start()
         self._pod_watch.start()
         _log.info("enforcing", node=settings.node_name, metrics_port=metrics_port, status_port=status_port)
@@ -183,6 +185,11 @@ class Loop:
         if error := self._pod_watch.error:
             report.problems.append(f"its pods are as of {self._pod_watch.age():.0f} s ago: {error}")
         return 200, "application/json", msgspec.json.encode(report)
+
+    def _intruders(self) -> Reply:
+        if self._last is None:
+            return self._not_ready()
+        return 200, "application/json", msgspec.json.encode(find_intruders(self._last, self._enforcer.paths.proc))
 
     def _not_ready(self) -> Reply:
         return 503, "text/plain", b"no pass has been made yet; the enforcer's log says why\n"

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from webhook.core.cpuset import format_cpus
+from webhook.core.cpuset import CpuSet, format_cpus
 from webhook.core.policy import UNLIMITED
 from webhook.core.status import ContainerReport, NodeReport, PodReport, Setting, State
 from webhook.enforcer.cgroups import Cgroups, Knob, as_number
@@ -104,6 +104,7 @@ def node_report(done: Pass, cgroups: Cgroups) -> NodeReport:
         reserved_bytes=wanted.reserved_bytes,
         protected_bytes=wanted.protected_bytes,
         exclusive_cpus=format_cpus(wanted.exclusive),
+        journal_entries=done.journal_entries,
         problems=node_problems(done),
         notes=done.notes,
         pods=sorted((_pod_report(done, cgroups, uid) for uid in node.pods), key=lambda pod: (pod.namespace, pod.name)),
@@ -161,14 +162,20 @@ def _settings(done: Pass, cgroups: Cgroups, uid: str, name: str, cgroup: str) ->
         with suppress(OSError):
             observed = _size(cgroups.read(node.tree.inner.get(cgroup, cgroup), knob))
         yield _setting(NAMES[knob], _size(values[knob].value) if knob in values else None, observed, reason)
-    cpus = done.wanted.pins.get(f"{uid}/{name}")
-    if node.cpu_manager and node.cpu_manager.static:
-        cpus = kubelet_cpus(node.cpu_manager, uid, name, node.tree.pods[uid].containers, cgroup)
+    cpus = own_cpus(done, uid, name, cgroup)
     setting = _setting(
         "cpus", format_cpus(cpus) if cpus else None, cgroups.effective_cpus(cgroup), container.cpus.reason
     )
     setting.state = "ok" if setting.state == "unmanaged" else setting.state
     yield setting
+
+
+def own_cpus(done: Pass, uid: str, name: str, cgroup: str) -> CpuSet | None:
+    """A container's exclusive CPUs, whoever assigned them."""
+    node = done.node
+    if node.cpu_manager and node.cpu_manager.static:
+        return kubelet_cpus(node.cpu_manager, uid, name, node.tree.pods[uid].containers, cgroup)
+    return done.wanted.pins.get(f"{uid}/{name}")
 
 
 def _setting(name: str, wanted: int | str | None, observed: int | str | None, reason: str) -> Setting:

@@ -82,6 +82,7 @@ def get_from_pod(client: Client, pod_path: str, port: int, path: str, timeout: f
     """The body of a 200 answer that states its length."""
     deadline = time.monotonic() + timeout
     headers = {
+        "Accept": "*/*",  # the kubelet refuses a request for JSON
         "Connection": "Upgrade",
         "Upgrade": "websocket",
         "Sec-WebSocket-Version": "13",

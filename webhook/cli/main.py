@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from webhook import __version__
-from webhook.cli import enforce, preview, schema, serve
+from webhook.cli import certs, enforce, preview, restore, schema, serve, status
 from webhook.cluster.errors import ClusterError
 from webhook.core.text import printable
 
@@ -20,7 +20,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (preview.preview, serve.serve, enforce.enforce, schema.schema):
+for command in (
+    preview.preview,
+    status.status,
+    serve.serve,
+    enforce.enforce,
+    restore.restore,
+    certs.certs,
+    schema.schema,
+):
     app.command()(command)
 
 

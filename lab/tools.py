@@ -41,6 +41,7 @@ TOOL_SETS = {
             "helm",
         ),
     ),
+    "helm3": ToolSet(packages=("kubernetes-helm 3.*",), programs=("helm",)),
 }
 
 

@@ -1,6 +1,5 @@
 """The working tree's `podqos enforce`, as a systemd unit in the guest."""
 
-import hashlib
 import json
 import shlex
 import shutil
@@ -11,7 +10,7 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from lab.node.build import compile_for_guest
+from lab.node.build import compile_for_guest, source_digest
 from lab.node.host import HERE, PROJECT, TIMEOUT, LabError, Result
 from lab.node.node import Node
 from lab.node.pods import Object
@@ -92,9 +91,7 @@ class Enforcer:
 
     def sync(self) -> None:
         """Copies webhook/ into the guest, compiled, if it has changed."""
-        package = PROJECT / "webhook"
-        files = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-        digest = hashlib.sha256(repr([(path, path.read_bytes()) for path in files]).encode()).hexdigest()
+        package, digest = PROJECT / "webhook", source_digest()
         if self.node.run(f"cat {_SOURCE}/digest", check=False).stdout.strip() == digest:
             return
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as archive:

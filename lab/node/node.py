@@ -23,7 +23,7 @@ from lab.node.pods import Object
 from lab.node.sandbox import Sandbox
 from lab.node.settings import Settings
 from lab.tools import bin_dir
-from lab.webhook import Webhook
+from lab.webhook import PODQOS, Webhook
 
 _SSH = """ssh -F /dev/null -i id_ed25519 -p 2222 -S ssh.sock -o BatchMode=yes -o ConnectTimeout=60 -o LogLevel=ERROR
     -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256 root@127.0.0.1"""
@@ -94,6 +94,10 @@ class Node:
 
     def helm(self, *args: str | Path, **options: Any) -> Result:
         return call([*self.box.prefix, bin_dir() / "helm", f"--kubeconfig={self.kubeconfig}", *args], **options)
+
+    def podqos(self, *args: str | Path, **options: Any) -> Result:
+        """The working tree's command, as a cluster admin."""
+        return call([*self.box.prefix, PODQOS, *args, f"--kubeconfig={self.kubeconfig}"], **options)
 
     @cached_property
     def http(self) -> httpx2.Client:

@@ -66,3 +66,14 @@ def swap_figure(node: Node, request: int) -> int:
     """The request's share of the node's swap, in whole pages, worked out without the product."""
     memory, swap = map(int, node.run("awk '/^(Mem|Swap)Total/ {print $2}' /proc/meminfo").stdout.split())
     return request * swap // memory // 4096 * 4096
+
+
+def snapshot(node: Node, *pod_cgroups: str) -> set[str]:
+    """What the kernel holds and systemd would bring back, for the top-level cgroups and these, or every pod's."""
+    pods = " ".join(pod_cgroups) or "$(find kubepods.slice -mindepth 1 -type d)"
+    script = f"""cd /sys/fs/cgroup; for each in *.slice init.scope {pods}; do
+        files+=($each/{{memory.{{swap.max,low,min}},cpuset.cpus.effective}}); units+=(${{each##*/}}); done
+        grep -H . ${{files[@]}}
+        systemctl show -p Id,MemorySwapMax,MemoryLow,MemoryMin,AllowedCPUs ${{units[@]}} | tr '\\n' ' '"""
+    files, _, units = node.run(script).stdout.rpartition("\n")
+    return {*files.splitlines(), *units.strip().split("  ")}

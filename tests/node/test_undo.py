@@ -4,7 +4,7 @@ import pytest
 
 from lab.node import container, pod
 from lab.node.enforcer import EMPTY_POLICY, UNIT
-from lab.node.probes import reachable_cpus, swappable
+from lab.node.probes import reachable_cpus, snapshot, swappable
 from lab.webhook import eventually
 
 DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
@@ -27,17 +27,6 @@ def operators_cpus(node):
     node.run(f"{allow}0-2")
     yield {0, 1, 2}
     node.run(f"{allow}0-3; {allow}")  # the kernel refuses to empty a set
-
-
-def snapshot(node):
-    """What the kernel holds, and what systemd would bring back."""
-    script = """cd /sys/fs/cgroup; groups=$(ls -d *.slice init.scope; find kubepods.slice -mindepth 1 -type d)
-        for each in $groups; do files+=($each/{memory.{swap.max,low,min},cpuset.cpus.effective}); units+=(${each##*/})
-        done
-        grep -H . ${files[@]}
-        systemctl show -p Id,MemorySwapMax,MemoryLow,MemoryMin,AllowedCPUs ${units[@]} | tr '\\n' ' '"""
-    files, _, units = node.run(script).stdout.rpartition("\n")
-    return {*files.splitlines(), *units.strip().split("  ")}
 
 
 def test_nothing_is_lost_and_everything_is_given_back(node, operators_cpus, enforcer):

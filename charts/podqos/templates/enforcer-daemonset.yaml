@@ -1,0 +1,60 @@
+{{- $id := list . "enforcer" }}
+{{- $own := .Values.enforcer }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "podqos.metadata" $id | nindent 2 }}
+spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ $own.maxUnavailable }}}
+  selector:
+    matchLabels: {{- include "podqos.selector" $id | nindent 6 }}
+  template:
+    metadata: {{- include "podqos.podMetadata" $id | nindent 6 }}
+    spec:
+      serviceAccountName: {{ include "podqos.serviceAccountName" $id }}
+      {{- if $own.hostPID }}
+      hostPID: true
+      {{- end }}
+      {{- include "podqos.placement" $id | nindent 6 }}
+      containers:
+        - name: enforcer
+          args:
+            - enforce
+            - --policy=/etc/podqos/policy/policy.yaml
+            - --host-root=/host
+            - --metrics-host=$(POD_IP)
+            - --metrics-port={{ $own.metricsPort }}
+            {{- range $own.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "podqos.container" $id | nindent 10 }}
+          ports:
+            - {name: metrics, containerPort: {{ $own.metricsPort }}}
+          {{- include "podqos.probes" (list "metrics" "HTTP") | nindent 10 }}
+          volumeMounts:
+            - {name: policy, mountPath: /etc/podqos/policy, readOnly: true}
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup}
+            - {name: journal, mountPath: /host/run/podqos}
+            - {name: dbus, mountPath: /host/run/dbus, readOnly: true}
+            - {name: container-names, mountPath: /host/var/log/containers, readOnly: true}
+            # Without propagation this would keep other pods' volumes mounted after the kubelet lets go of them.
+            - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            {{- range $own.maskedFolders }}
+            - {name: mask, mountPath: /host/var/lib/kubelet/{{ . }}, readOnly: true}
+            {{- end }}
+            {{- with $own.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - {name: policy, configMap: {name: {{ include "podqos.name" (list . "policy") }}}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: journal, hostPath: {path: /run/podqos, type: DirectoryOrCreate}}
+        # A node without systemd has no such folder.
+        - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}
+        - {name: container-names, hostPath: {path: /var/log/containers, type: Directory}}
+        # The whole folder, because the kubelet replaces its state files and a mounted file would go stale.
+        - {name: kubelet, hostPath: {path: {{ $own.kubeletDir | quote }}, type: Directory}}
+        - {name: mask, emptyDir: {}}
+        {{- with $own.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

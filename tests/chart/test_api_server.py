@@ -1,0 +1,98 @@
+"""The chart on a real API server. It has no kubelet, so the webhook is always down."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from lab.control_plane import ControlPlane
+from lab.webhook import eventually
+from tests.chart.rendering import HELM, VARIANTS, helm, render
+
+WITHOUT_CRD = {"Certificate", "Issuer", "PrometheusRule", "ServiceMonitor"}
+POD = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+NAMESPACES = ("default", "kube-system", "podqos", "team-a")
+
+
+@pytest.fixture(scope="module")
+def plane():
+    """Its own, because a webhook that fails closed would stop other tests' pods."""
+    with ControlPlane(controllers=True, apiserver_flags=["--allow-privileged"]) as plane:
+        for name in ("podqos", "team-a"):
+            plane.kubectl("create", "namespace", name)
+        eventually(lambda: admitting(plane) == set(NAMESPACES))
+        yield plane
+
+
+def admitting(plane):
+    path = "/api/v1/namespaces/{}/pods?dryRun=All"
+    return {name for name in NAMESPACES if plane.http.post(path.format(name), json=POD).is_success}
+
+
+@contextmanager
+def installed(plane, values, version="4"):
+    def run(verb, *flags, **options):
+        helm(verb, "podqos", f"--kubeconfig={plane.kubeconfig}", *flags, version=version, **options)
+
+    run("install", values=values)
+    try:
+        yield run
+    finally:
+        run("uninstall", "--no-hooks")
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_api_server_accepts_every_object(plane, variant):
+    objects = [each for each in render(VARIANTS[variant]) if each["kind"] not in WITHOUT_CRD]
+    text = "\n".join(map(json.dumps, objects))
+    assert not plane.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", input=text).stderr
+
+
+def test_the_enforcer_reads_pods_and_nodes_and_makes_events(plane):
+    def rights():
+        user = {"Impersonate-User": "system:serviceaccount:podqos:podqos-enforcer"}
+        path, review = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", {"spec": {"namespace": "podqos"}}
+        rules = plane.http.post(path, json=review, headers=user).json()["status"]["resourceRules"]
+        return {(verb, name) for rule in rules for verb in rule["verbs"] for name in rule["resources"]}
+
+    everyones = rights()
+    with installed(plane, {}):
+        reads = {(verb, name) for verb in ("get", "list", "watch") for name in ("pods", "nodes")}
+        assert eventually(lambda: rights() - everyones) == reads | {("create", "events")}
+
+
+def test_pods_are_admitted_while_the_webhook_is_down(plane):
+    with installed(plane, {"webhook": {"failurePolicy": "Fail"}}) as run:
+        eventually(lambda: admitting(plane) == {"kube-system", "podqos"})
+        run("upgrade", "--reset-values", values={})
+        eventually(lambda: admitting(plane) == set(NAMESPACES))
+
+
+def test_patterns_exclude_namespaces(plane):
+    values = {"webhook": {"failurePolicy": "Fail"}, "policy": {"exclude": ["team-?", "d.fault", "*-public", "kube"]}}
+    with installed(plane, values):
+        eventually(lambda: admitting(plane) == {"team-a", "podqos"})
+
+
+@pytest.mark.parametrize("version", HELM)
+def test_an_upgrade_keeps_the_certificate_and_an_uninstall_removes_it(plane, version):
+    secret, hook = ("-n", "podqos", "secret", "podqos-tls"), ("mutatingwebhookconfiguration", "podqos")
+    with installed(plane, {}, version) as run:
+        bundle = {"webhooks": [{"name": "mutate.podqos.io", "clientConfig": {"caBundle": "Y2E="}}]}
+        plane.kubectl("patch", *hook, "-p", json.dumps(bundle))
+        plane.kubectl("patch", *secret, "-p", json.dumps({"data": {"tls.key": "a2V5"}}))
+        run("upgrade", values={"commonLabels": {"a": "b"}, "webhook": {"timeoutSeconds": 3}})
+        assert "Y2E=" in plane.kubectl("get", *hook, "-o", "json").stdout
+        assert "a2V5" in plane.kubectl("get", *secret, "-o", "json").stdout
+    for each in (secret, hook):
+        assert "NotFound" in plane.kubectl("get", *each, check=False).stderr
+
+
+@pytest.mark.parametrize("version", HELM)
+def test_a_foreign_selector_term_does_not_stop_an_upgrade(plane, version):
+    """AKS adds one. Naming it in the values keeps Helm 4 from seeing a conflict."""
+    term = {"key": "control-plane", "operator": "DoesNotExist"}
+    patch = json.dumps([{"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions/-", "value": term}])
+    with installed(plane, {}, version) as run:
+        plane.kubectl("patch", "mutatingwebhookconfiguration", "podqos", "--type=json", "-p", patch)
+        run("upgrade", values={"webhook": {"namespaceSelector": {"matchExpressions": [term]}}})

@@ -69,6 +69,18 @@ def test_switching_off_restores_only_what_is_still_ours(node, policy):
     assert [node.read(name, "low") for name in ("p/app", "p", node.root, "system.slice")] == ["0", "0", "0", "4096"]
 
 
+@pytest.mark.parametrize("gone", ["before", "meanwhile"])
+def test_restoring_ends_where_systemd_turns_the_cpuset_controller_off(node, gone):
+    busy(node).run()
+    file = Path(node.enforcer.cgroups.file("system.slice", "cpus"))
+    if gone == "before":
+        file.unlink()
+    else:
+        node.systemd.set = lambda unit, values: unit == "system.slice" and file.unlink(missing_ok=True)
+    result, problems = node.enforcer.restore()
+    assert (result.differences, problems, file.exists(), node.enforcer.journal.entries) == ({}, [], False, 0)
+
+
 def test_restoring_takes_no_swap_that_a_container_needs(node):
     busy(node).run()
     node.overwrite("p/app", "memory.swap.current", 1 << 20)

@@ -151,7 +151,10 @@ class Reconciler:
                 self.result.differences[key] = Difference("pending", _NEEDS_SWAP)
                 return None
         except (OSError, ValueError) as error:
-            self._wait(key, "unsupported", _failure("read", knob, error))
+            if _cpuset_is_gone(knob, error):
+                self._forget(cgroup, knob)
+            else:
+                self._wait(key, "unsupported", _failure("read", knob, error))
             return None
         if knob == "cpus":
             self._note(entry, value or format_cpus(self._online))
@@ -207,7 +210,9 @@ class Reconciler:
         try:
             self._cgroups.write(cgroup, knob, self._text(change))
         except (OSError, ValueError) as error:
-            if self._cgroups.exists(cgroup, knob):
+            if change.release and told and _cpuset_is_gone(knob, error):
+                self._forget(cgroup, knob)
+            elif self._cgroups.exists(cgroup, knob):
                 self._wait(key, "unsupported", _failure("write", knob, error))
             return
         self.result.writes += 1
@@ -270,6 +275,11 @@ class Reconciler:
             return False
         self.result.differences[key] = Difference(wait.cause, wait.detail)
         return True
+
+
+def _cpuset_is_gone(knob: Knob, error: Exception) -> bool:
+    """systemd turns the controller off where no unit needs it any more, and our value goes with it."""
+    return knob == "cpus" and isinstance(error, FileNotFoundError)
 
 
 def _failure(verb: str, knob: Knob, error: Exception) -> str:

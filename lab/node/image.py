@@ -32,7 +32,10 @@ def image_archive() -> Path:
         name = f"{REPOSITORY}:{TAG}"
         arguments = [f"--build-arg={each}" for each in (f"BASE={_BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/mnt")]
         offline = ["--isolation=chroot", "--pull-never", f"--volume={wheels}:/mnt:ro"]
-        _buildah(store, "build", "--layers", *offline, *arguments, f"--tag={name}", PROJECT)
+        # The first stage gets a name so that pruning spares it.
+        for flags in (["--target=build", "--tag=localhost/dependencies:lab"], [f"--tag={name}"]):
+            _buildah(store, "build", "--layers", *offline, *arguments, *flags, PROJECT)
+        _buildah(store, "rmi", "--prune")
         # This format's layers are not compressed, which spares the emulated guest the unpacking.
         _buildah(store, "push", name, f"docker-archive:{target / 'image.tar'}:{name}")
 

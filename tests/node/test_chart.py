@@ -1,0 +1,257 @@
+"""The built image and the chart, from install to uninstall. The steps share one install, which is slow to make."""
+
+import json
+import time
+
+import pytest
+import yaml
+
+from lab.chart import CHART
+from lab.node import container, pod
+from lab.node.host import PROJECT
+from lab.node.image import REPOSITORY, TAG, image_archive
+from lab.node.pods import IMAGE
+from lab.node.probes import reachable_cpus, snapshot, swap_figure
+from lab.webhook import eventually
+from tests.node.stream import Stream
+from webhook.core.asks import DECISION, QOS_CLASS
+
+EXAMPLES = PROJECT / "examples"
+DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
+CLASSES = [f"kubepods.slice/kubepods-{name}.slice" for name in ("burstable", "besteffort")]
+MIB = 1 << 20
+KINDS = "all,configmap,secret,serviceaccount,pdb,role,rolebinding,clusterrole,clusterrolebinding"
+KINDS += ",mutatingwebhookconfiguration,validatingwebhookconfiguration"
+
+
+class Release:
+    def __init__(self, node):
+        self.node = node
+        self.values = {
+            "image": {"repository": REPOSITORY, "tag": TAG},
+            "policy": yaml.safe_load((EXAMPLES / "policy" / "policy.yaml").read_text()),
+        }
+
+    def helm(self, *args, **options):
+        return self.node.helm(*args, "--namespace=podqos", **options)
+
+    def deploy(self, verb="upgrade", *flags, **changes):
+        self.helm(verb, "podqos", CHART, "--values=-", "--wait", *flags, input=json.dumps(self.values | changes))
+        self.values |= changes
+
+    def set_policy(self, **changes):
+        self.deploy(policy=self.values["policy"] | changes)
+
+    def wait_for(self, check):
+        """Touching a pod makes the kubelet deliver its ConfigMap now, not in a minute or two."""
+
+        def nudged():
+            self.node.kubectl("annotate", "-n", "podqos", "pod", "--all", "--overwrite", f"nudge={time.time()}")
+            return check()
+
+        return eventually(nudged, 120, 3)
+
+    def status(self, *flags):
+        result = self.node.podqos("status", "-o", "json", *flags, check=False)
+        assert result.returncode in (0, 1), result.stderr
+        return json.loads(result.stdout) | {"clean": result.returncode == 0}
+
+    def clean_status(self, *flags):
+        status = self.status(*flags)
+        assert status["clean"], json.dumps(status, indent=1)
+        return status
+
+    def processes(self):
+        pods = self.node.http.get("/api/v1/namespaces/podqos/pods").json()["items"]
+        statuses = [status for each in pods for status in each["status"].get("containerStatuses", [])]
+        return {status["containerID"] for status in statuses if status["name"] in ("webhook", "enforcer")}
+
+    def leftovers(self):
+        return self.node.kubectl("get", KINDS, "-A", "-l", "podqos.io/install", "-o", "name").stdout.split()
+
+
+@pytest.fixture
+def release(node, enforcer):
+    """`enforcer` is never started. Its teardown restores the node, should the test fail."""
+    node.load_image(image_archive())
+    node.run(f"ctr -n k8s.io images tag --force {IMAGE} docker.io/library/busybox:1.37")
+    node.start_proxy()
+    handle = Release(node)
+    yield handle
+    print(node.kubectl("get", "pods,events", "-n", "podqos").stdout)  # pytest shows these when the test fails
+    print(node.kubectl("logs", "-n", "podqos", "-l", "podqos.io/install", "--prefix", "--tail=30", check=False).stdout)
+    handle.helm("uninstall", "podqos", "--no-hooks", "--ignore-not-found")
+    node.kubectl("delete", "deployments,pods", "--all", "--grace-period=1")
+    node.kubectl("delete", "pods", "--all", "--grace-period=1")
+    node.kubectl("delete", "namespace", "podqos", "--ignore-not-found")
+    node.run("systemctl stop kube-proxy; nft delete table ip kube-proxy")
+
+
+def settings(status, name, container_name):
+    [found] = [each for each in status["nodes"][0]["pods"] if each["name"] == name]
+    [found] = [each for each in found["containers"] if each["name"] == container_name]
+    return {each["name"]: each for each in found["settings"]}
+
+
+def memory(node, cgroup):
+    """Swap and reservation."""
+    swap, low, minimum = map(int, node.run(f"cat {cgroup}/memory.{{swap.max,low,min}}").stdout.split())
+    return swap, max(low, minimum)
+
+
+def pages(size):
+    return size // 4096 * 4096
+
+
+def test_from_install_to_uninstall(node, release):
+    original = snapshot(node, "kubepods.slice")
+    started = time.monotonic()
+
+    def done(step):
+        print(f"{time.monotonic() - started:4.0f} s  {step}")
+
+    release.deploy("install", "--create-namespace")
+    address = node.expose("podqos-webhook", namespace="podqos")
+    eventually(lambda: node.podqos("status", "--webhook-only", check=False).returncode == 0, 60, 1)
+    cgroups = examples_get_their_figures(node, release)
+    done("install")
+    the_enforcer_sees_no_secrets(node)
+    a_policy_change_needs_no_restart(node, release, cgroups)
+    a_broken_policy_is_refused(node, release, cgroups)
+    done("policy")
+    an_upgrade_and_a_renewal_disturb_nothing(node, release, cgroups, address)
+    done("upgrade")
+
+    def assert_restored():
+        assert snapshot(node, "kubepods.slice") == original
+        assert {memory(node, cgroup) for cgroup in cgroups.values()} == {(0, 0)}
+        assert {node.read(f"{cgroup}/cpuset.cpus.effective") for cgroup in cgroups.values()} == {"0-3"}
+        assert not node.run("grep -rsvx 0 --include=memory.{min,low} /sys/fs/cgroup", check=False).stdout
+        assert not node.run("ls -A /run/podqos").stdout
+        return True
+
+    release.set_policy(enforcement="restore")
+    release.wait_for(assert_restored)
+    release.set_policy(enforcement="admitted")
+    release.wait_for(lambda: memory(node, cgroups["app"])[0] == 256 * MIB)
+    done("enforcement: restore")
+    pods_are_admitted_without_the_webhook(node, release)
+    done("outage")
+
+    assert snapshot(node, "kubepods.slice") != original
+    assert release.leftovers()
+    release.helm("uninstall", "podqos")
+    eventually(lambda: release.leftovers() == [], 120, 2)
+    node.run("systemctl daemon-reload")
+    assert_restored()
+    done("uninstall")
+
+
+def examples_get_their_figures(node, release):
+    node.kubectl("apply", "-f", EXAMPLES)
+    [worker] = eventually(lambda: node.kubectl("get", "pod", "-l", "app=queue-worker", "-o", "name").stdout.split())
+    worker = worker.removeprefix("pod/")
+    owners = {"c1": "web", "app": "idle-service", "cache": "idle-service", "engine": "low-latency"}
+    owners |= {"task": "best-effort", "worker": worker}
+    node.wait_ready(*set(owners.values()))
+    for name in set(owners.values()):
+        assert {DECISION, QOS_CLASS} <= node.get("pod", name)["metadata"]["annotations"].keys()
+    cgroups = {name: node.cgroup(owner, name) for name, owner in owners.items()}
+
+    status = eventually(lambda: release.clean_status("--intruders"), 60, 2)
+    held = {name: memory(node, cgroup) for name, cgroup in cgroups.items()}
+    assert held["c1"] == pytest.approx((swap_figure(node, 512_000_000) * 2 / 3, 512_000_000), abs=8192)
+    assert (held["app"], held["cache"], held["task"]) == ((512 * MIB, 50 * MIB), (0, 32 * MIB), (0, 0))
+    assert node.read(f"{cgroups['worker']}/memory.max") == str(12 << 30)
+    [cpu] = reachable_cpus(node, cgroups["engine"])
+    assert reachable_cpus(node, DAEMON) == reachable_cpus(node, cgroups["c1"]) == {0, 1, 2, 3} - {cpu}
+
+    for name, owner in owners.items():
+        shown = settings(status, owner, name)
+        for side in ("wanted", "observed"):
+            assert (pages(shown["swap"][side]), pages(shown["reservation"][side])) == held[name]
+    assert settings(status, "low-latency", "engine")["cpus"]["observed"] == str(cpu)
+    assert {group["kind"] for group in status["intruders"]["lab-node"]["groups"]} == {"kernel", "irq"}
+    release.helm("test", "podqos")
+    return cgroups
+
+
+def the_enforcer_sees_no_secrets(node):
+    assert node.run("find /var/lib/kubelet/pods -name token").stdout
+    walk = "import glob; print(*glob.glob('/host/var/lib/kubelet/*/*'), *glob.glob('/host/var/lib/kubelet/cpu_*'))"
+    seen = node.kubectl("exec", "-n", "podqos", "daemonset/podqos-enforcer", "--", "python3", "-c", walk).stdout
+    assert seen.split() == ["/host/var/lib/kubelet/cpu_manager_state"]
+
+
+def a_policy_change_needs_no_restart(node, release, cgroups):
+    processes, before = release.processes(), release.status()["policyHash"]
+    [entry] = release.values["policy"]["namespaces"]
+    release.set_policy(namespaces=[entry | {"swap": {"max": "256Mi"}}])
+    assert release.wait_for(release.clean_status)["webhook"]["policyHash"] != before
+    assert memory(node, cgroups["app"])[0] == 256 * MIB
+    assert release.processes() == processes
+
+
+def a_broken_policy_is_refused(node, release, cgroups):
+    good, processes, enforced = release.status()["policyHash"], release.processes(), snapshot(node, *cgroups.values())
+    refused = release.helm("upgrade", "podqos", CHART, "--reuse-values", "--set=policy.defaults.swop=1", check=False)
+    assert refused.returncode and "swop" in refused.stderr
+
+    def write(text):
+        patch = json.dumps({"data": {"policy.yaml": text}})
+        node.kubectl("patch", "-n", "podqos", "configmap", "podqos-policy", "--field-manager=helm", "-p", patch)
+
+    def refusing():
+        status = release.status()
+        assert "the policy is refused" in str(status["nodes"][0]["problems"])
+        logs = node.kubectl("logs", "-n", "podqos", "-l", "app.kubernetes.io/component=webhook", "--prefix").stdout
+        assert len({line.split()[0] for line in logs.splitlines() if "swop" in line}) == 2
+        return status
+
+    text = node.get("configmap", "podqos-policy", "podqos")["data"]["policy.yaml"]
+    write(text + "swop: 1\n")
+    status = release.wait_for(refusing)
+    assert not status["clean"]
+    assert status["webhook"]["policyHash"] == status["nodes"][0]["policyHash"] == good
+    assert snapshot(node, *cgroups.values()) == enforced
+    assert release.processes() == processes
+    release.deploy("upgrade", "--force-conflicts")
+    release.wait_for(release.clean_status)
+
+
+def an_upgrade_and_a_renewal_disturb_nothing(node, release, cgroups, address):
+    processes, enforced = release.processes(), snapshot(node, *CLASSES, *cgroups.values())
+    # A value that was changed and put back would escape the snapshots.
+    files = " ".join(f"{cgroup}/memory.swap.max {cgroup}/cpuset.cpus" for cgroup in (cgroups["app"], cgroups["engine"]))
+    node.write("/run/sample", f"while sleep 0.5; do echo $(cat {files} {DAEMON}/cpuset.cpus.effective); done")
+    node.run("systemd-run --unit sampler --collect -p StandardOutput=truncate:/run/samples sh /run/sample")
+    try:
+        with Stream(node, address).running() as stream:
+            eventually(lambda: stream.certificates)
+            release.deploy(logLevel="debug", tls={"lifetimeSeconds": 60})
+            eventually(lambda: not release.processes() & processes, 120, 2)
+            # The old CA's certificate, the new one's, and a renewal.
+            eventually(lambda: len(stream.authorities) > 1 and len(stream.certificates) > 3, 180, 1)
+    finally:
+        node.run("systemctl stop sampler")
+    print(f"{stream.created} pods, {len(stream.certificates)} certificates, {len(stream.authorities)} CAs")
+    assert stream.failures == []
+    assert len(set(node.read("/run/samples").splitlines())) == 1
+    assert snapshot(node, *CLASSES, *cgroups.values()) == enforced
+    release.clean_status()
+
+
+def pods_are_admitted_without_the_webhook(node, release):
+    node.kubectl("scale", "-n", "podqos", "deployment/podqos-webhook", "--replicas=0")
+    eventually(lambda: len(release.processes()) == 1, 120, 2)
+    node.start_pods(pod("late", container(requests={"memory": "64Mi"})))
+    assert DECISION not in node.get("pod", "late")["metadata"].get("annotations", {})
+
+    def missed():
+        status = release.status()
+        assert '"missed"' in json.dumps(status)
+        return status
+
+    status = eventually(missed, 60, 2)
+    assert settings(status, "late", "app")["swap"]["state"] == "missed"
+    assert (status["webhook"]["state"], status["clean"]) == ("down", False)

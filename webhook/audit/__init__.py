@@ -1,0 +1,1 @@
+"""Findings for CI: the rules, and the reports that show them."""

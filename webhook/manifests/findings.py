@@ -17,3 +17,4 @@ class Finding(Struct, rename="camel", omit_defaults=True, gc=False):
     namespace: str = ""
     name: str = ""
     container: str = ""
+    template: str = ""  # which of an object's several pod templates

@@ -1,6 +1,5 @@
 """The workloads and LimitRanges in the input, and what is decided for each workload."""
 
-import dataclasses
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -9,22 +8,32 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from webhook.core.decide import Cluster, Decision, decide
+from webhook.core.decide import Cluster, Decision, Stage, decide
 from webhook.core.limitrange import Bounds, read_bounds
-from webhook.core.objects import LimitRange, ObjectMeta, Pod
+from webhook.core.objects import LimitRange, Model, ObjectMeta, Pod, ResourceList
 from webhook.core.policy import Policy
-from webhook.core.resources import FieldPath, InvalidPod
+from webhook.core.resources import Amounts, FieldError, FieldPath, InvalidPod, read_amounts
 from webhook.core.text import quoted
 from webhook.core.workloads import TEMPLATE_PATHS
+from webhook.manifests.embedded import count, find_templates
 from webhook.manifests.findings import Finding, Severity
 from webhook.manifests.reader import Document, NotChecked, Unreadable
 
 T = TypeVar("T")
 
 _LIMIT_RANGE = ("", "LimitRange")
+_QUOTA = ("", "ResourceQuota")
 _KINDS = {kind.lower(): (group, kind) for group, kind in (*TEMPLATE_PATHS, _LIMIT_RANGE)}
 _BUILT_IN_GROUPS = {group for group, _ in TEMPLATE_PATHS}
 _JSON_TYPES = {"str": str, "int": int, "float": float, "bool": bool, "array": list, "object": dict, "null": type(None)}
+# What envsubst, Flux, Tekton and Helm fill in.
+_PLACEHOLDER = re.compile(r"\$[{(]{0,2}[A-Za-z_]|\{\{")
+
+
+class _QuotaSpec(Model):
+    hard: ResourceList | None = None
+    scopes: list[str] | None = None
+    scope_selector: dict[str, Any] | None = None
 
 
 class Source(Struct, gc=False):
@@ -34,19 +43,20 @@ class Source(Struct, gc=False):
     kind: str
     namespace: str
     name: str
+    annotations: dict[str, str] = {}  # podqos's own, on the object and not its template
+    template: str = ""  # which of the object's several pod templates
 
     def finding(self, path: FieldPath, rule: str, severity: Severity, message: str, container: str = "") -> Finding:
-        file, line = self.document.file, self.document.line_of(path)
-        return Finding(file, line, rule, severity, message, self.kind, self.namespace, self.name, container)
-
-    def errors(self, base: FieldPath, invalid: InvalidPod) -> list[Finding]:
-        return [self.finding((*base, *e.path), e.rule, "error", e.message, e.container) for e in invalid.errors]
+        place = self.document.file, self.document.line_of(path)
+        return Finding(*place, rule, severity, message, self.kind, self.namespace, self.name, container, self.template)
 
 
 class Workload(Struct, gc=False):
     source: Source
     path: FieldPath  # to the pod template
     pod: Pod
+    replicas: int = 1
+    custom: bool = False  # embedded in a custom resource
 
 
 class Inventory:
@@ -55,6 +65,7 @@ class Inventory:
         self.workloads: list[Workload] = []
         self.findings: list[Finding] = []
         self.not_checked: list[NotChecked] = []
+        self.quotas: dict[str, list[tuple[Source, Amounts]]] = {}  # by namespace; only those without scopes
         self._namespace = namespace
         self._limit_ranges: dict[str, dict[str, list[Bounds]]] = {}
         for item in items:
@@ -72,39 +83,75 @@ class Inventory:
         # Old manifests still have workloads in the extensions group.
         group = body["apiVersion"].rpartition("/")[0]
         path = TEMPLATE_PATHS.get(("apps" if group == "extensions" else group, kind))
-        if path is None and (group, kind) != _LIMIT_RANGE:
+        embedded = []
+        if path is None and (group, kind) not in (_LIMIT_RANGE, _QUOTA):
             if problem := _mistyped(group, kind):
                 self.findings.append(
                     Finding(document.file, document.line_of(["kind"]), "invalid-manifest", "error", problem)
                 )
-            return
-        # Only the lines are kept: bodies would take many times the memory.
-        source = Source(dataclasses.replace(document, body={}), kind, self._namespace, "")
-        metadata = self._convert(source, body, ("metadata",), ObjectMeta)
+            if problem or not (embedded := find_templates(group, body)):
+                return
+        source = Source(document.without_body(), kind, self._namespace, "")
+        metadata = self._convert(source, body.get("metadata"), ("metadata",), ObjectMeta)
         if metadata is None:
             return
         source.namespace = metadata.namespace or self._namespace
         source.name = metadata.name or metadata.generate_name or ""
+        if metadata.annotations:
+            source.annotations = {key: value or "" for key, value in metadata.annotations.items() if "podqos" in key}
         if path is not None:
-            if pod := self._convert(source, body, path, Pod):
-                self.workloads.append(Workload(source, path, pod))
+            if pod := self._convert(source, _at(body, path), path, Pod):
+                replicas = _at(body, (*path[:-1], "parallelism" if group == "batch" else "replicas"))
+                self.workloads.append(Workload(source, path, pod, count(replicas)))
+        elif embedded:
+            for each in embedded:
+                part = msgspec.structs.replace(source, template=each.label if len(embedded) > 1 else "")
+                if each.template is None:
+                    self._skip(part, each.path, f"partial pod template: the operator of {quoted(kind)} completes it")
+                elif pod := self._convert(part, each.template, each.path, Pod):
+                    self.workloads.append(Workload(part, each.path, pod, each.replicas, custom=True))
+        elif (group, kind) == _QUOTA:
+            self._add_quota(source, body)
         elif limit_range := self._convert(source, body, (), LimitRange):
             try:
                 self._limit_ranges.setdefault(source.namespace, {})[source.name] = read_bounds(limit_range)
             except InvalidPod as invalid:
-                self.findings += source.errors((), invalid)
+                self._reject(source, (), invalid.errors)
 
-    def _convert(self, source: Source, body: dict[str, Any], path: FieldPath, type: type[T]) -> T | None:
-        value: Any = body
-        for step in path:
-            value = value.get(step) if isinstance(value, dict) else None
+    def _add_quota(self, source: Source, body: dict[str, Any]) -> None:
+        if spec := self._convert(source, body.get("spec"), ("spec",), _QuotaSpec):
+            errors: list[FieldError] = []
+            hard = read_amounts(spec.hard, ("spec", "hard"), errors)
+            self._reject(source, (), errors)
+            if not (spec.scopes or spec.scope_selector):
+                self.quotas.setdefault(source.namespace, []).append((source, hard))
+
+    def _skip(self, source: Source, path: FieldPath, reason: str) -> None:
+        self.not_checked.append(NotChecked(source.document.file, source.document.line_of(path), reason))
+
+    def _is_placeholder(self, source: Source, path: FieldPath, value: object) -> bool:
+        """If it is, it is listed as not checked. In a cluster nothing is left to fill it in."""
+        if source.document.live or not (isinstance(value, str) and _PLACEHOLDER.search(value)):
+            return False
+        self._skip(source, path, "unfilled placeholder: substitute it first, as with `envsubst`")
+        return True
+
+    def _reject(self, source: Source, base: FieldPath, errors: list[FieldError]) -> None:
+        for error in errors:
+            path = (*base, *error.path)
+            # The message quotes the value.
+            if not (error.rule == "invalid-quantity" and self._is_placeholder(source, path, error.message)):
+                self.findings.append(source.finding(path, error.rule, "error", error.message, error.container))
+
+    def _convert(self, source: Source, value: Any, path: FieldPath, type: type[T]) -> T | None:
         try:
             return msgspec.convert({} if value is None else value, type)
         except msgspec.ValidationError as error:
             inner, problem = _locate(error, value)
-            place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in (*path, *inner))
-            message = f"{place[1:] or 'the object'}: {problem}"
-            self.findings.append(source.finding((*path, *inner), "invalid-manifest", "error", message))
+            if not self._is_placeholder(source, (*path, *inner), _at(value, inner)):
+                place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in (*path, *inner))
+                message = f"{place[1:] or 'the object'}: {problem}"
+                self.findings.append(source.finding((*path, *inner), "invalid-manifest", "error", message))
             return None
 
     def decisions(self, policy: Policy, cluster: Cluster) -> Iterator[tuple[Workload, Decision]]:
@@ -116,18 +163,31 @@ class Inventory:
         cluster = msgspec.structs.replace(cluster, limit_ranges=ranges)
         for workload in self.workloads:
             source = workload.source
+            stage: Stage = "running" if source.document.live and not workload.path else "manifest"
             try:
-                decision = decide(workload.pod, source.namespace, policy, cluster)
+                decision = decide(workload.pod, source.namespace, policy, cluster, stage)
             except InvalidPod as invalid:
-                self.findings += source.errors(workload.path, invalid)
+                self._reject(source, workload.path, invalid.errors)
                 continue
             for notice in decision.notices:
                 severity: Severity = "note" if notice.rule == "soft-limit-raised" else "warning"
                 if notice.violation and decision.rules and decision.rules.on_violation == "deny":
                     severity = "error"
                 path = (*workload.path, "metadata", "annotations", notice.key)
+                asked = _at(workload.pod.metadata and workload.pod.metadata.annotations, (notice.key,))
+                if notice.violation and self._is_placeholder(source, path, asked):
+                    continue
                 self.findings.append(source.finding(path, notice.rule, severity, str(notice), notice.container))
             yield workload, decision
+
+
+def _at(value: Any, path: FieldPath) -> Any:
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        else:
+            value = value[step] if isinstance(value, list) and isinstance(step, int) else None
+    return value
 
 
 def _mistyped(group: str, kind: str) -> str | None:

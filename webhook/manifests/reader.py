@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from webhook.manifests.json_text import JsonText
 from webhook.manifests.stream import Broken, documents
 from webhook.manifests.yaml_text import YamlText
 
-__all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "read_mapping", "read_paths"]
+__all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "from_objects", "read_mapping", "read_paths"]
 
 _STDIN_NAME = "<stdin>"
 _TEMPLATE = ("{{", "{%")
@@ -25,7 +25,7 @@ class Document:
 
     file: str
     body: dict[str, Any]
-    _source: YamlText | JsonText = field(repr=False, compare=False)
+    _source: YamlText | JsonText | None = field(repr=False, compare=False)
     _base: tuple[str | int, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -35,7 +35,16 @@ class Document:
 
     def line_of(self, path: Sequence[str | int]) -> int:
         """The line of the value at a path, or of its nearest ancestor that exists."""
-        return self._source.line_of(path, self._base)
+        return self._source.line_of(path, self._base) if self._source else 1
+
+    @property
+    def live(self) -> bool:
+        """Whether it comes from a cluster, and so has no text."""
+        return self._source is None
+
+    def without_body(self) -> "Document":
+        """Keep only the lines: bodies would take many times the memory."""
+        return Document(self.file, {}, self._source, self._base)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +85,11 @@ def read_paths(
             yield _out_of_reach(path, error)
         else:
             yield from _read_file(path)
+
+
+def from_objects(objects: Iterable[dict[str, Any]], file: str) -> Iterator[Document]:
+    """Objects from a cluster. Every value is at line 1."""
+    return (Document(file, body, None) for body in objects)
 
 
 def read_mapping(data: bytes, file: str) -> Document:

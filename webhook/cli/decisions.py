@@ -6,10 +6,24 @@ from webhook.cli.output import paint, print_table
 from webhook.core.decide import ContainerDecision, Decision
 from webhook.core.text import printable
 from webhook.core.words import describe_figures
+from webhook.manifests.findings import Finding
 from webhook.manifests.inventory import Workload
+from webhook.manifests.reader import NotChecked
 
 
-def as_data(workload: Workload, decision: Decision) -> dict[str, object]:
+def as_lists(
+    decided: Iterable[tuple[Workload, Decision]], findings: list[Finding], not_checked: list[NotChecked]
+) -> dict[str, Iterable[object]]:
+    """Workloads come first, since deciding them may add to the findings."""
+    workloads = (_workload_data(workload, decision) for workload, decision in decided)
+    return {"workloads": workloads, "findings": findings, "notChecked": not_checked}
+
+
+def describe_not_checked(item: NotChecked) -> str:
+    return f"{item.file}:{item.line}: not checked: {item.reason}"
+
+
+def _workload_data(workload: Workload, decision: Decision) -> dict[str, object]:
     source = workload.source
     return {
         "file": source.document.file,

@@ -10,6 +10,7 @@ Files = Annotated[
 ]
 MoreFiles = Annotated[list[str] | None, Argument(metavar="[PATH]...", help="The same as -f.", show_default=False)]
 Recursive = Annotated[bool, Option("-R", "--recursive", help="Read folders within folders.")]
+Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Skip these files and folders. Repeatable.")]
 Namespace = Annotated[str | None, Option("-n", "--namespace", help="The namespace of objects that name none.")]
 PolicyFile = Annotated[
     Path | None, Option("--policy", envvar="PODQOS_POLICY", metavar="FILE", help="Without it, the built-in policy.")

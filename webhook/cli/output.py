@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from itertools import islice
+from pathlib import Path
 
 import msgspec
 import typer
@@ -13,8 +15,14 @@ from webhook.core.text import printable
 _COLOURS = {"Guaranteed": "green", "Burstable": "yellow", "BestEffort": "red", "error": "red", "warning": "yellow"}
 
 
+def inert(text: str) -> str:
+    """Also escape what a CI runner would take for a command in its log."""
+    text = printable(text).replace("##[", "##\\x5b").replace("##vso[", "##vso\\x5b")
+    return text.replace(":", "\\x3a", 1) if text.lstrip().startswith("::") else text
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(inert(message), file=sys.stderr)
 
 
 @contextmanager
@@ -31,9 +39,55 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         show("")
 
 
+@contextmanager
+def to_file(path: Path) -> Iterator[None]:
+    """Send stdout to a file, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="\n") as file, redirect_stdout(file):
+        yield
+
+
 def print_data(data: object, format: str) -> None:
-    encoded = msgspec.yaml.encode(data) if format == "yaml" else msgspec.json.format(msgspec.json.encode(data)) + b"\n"
-    sys.stdout.buffer.write(encoded)
+    sys.stdout.buffer.write(_encode(data, format))
+
+
+def print_lists(lists: Mapping[str, Iterable[object]], format: str) -> None:
+    """As print_data, a few items at a time: a whole document would take more memory than the rest of the run."""
+    write, is_json = sys.stdout.buffer.write, format == "json"
+    for index, (key, values) in enumerate(lists.items()):
+        write((f'{"," if index else "{"}\n  "{key}": [' if is_json else f"{key}:").encode())
+        items, empty = iter(values), True
+        while batch := list(islice(items, 200)):
+            text = _encode(batch, format)
+            if is_json:
+                write((b"" if empty else b",") + text[1:-3].replace(b"\n", b"\n  "))
+            else:
+                write(b"\n" + text if empty else text)
+            empty = False
+        if is_json:
+            write(b"]" if empty else b"\n  ]")
+        elif empty:
+            write(b" []\n")
+    if is_json:
+        write(b"\n}\n")
+
+
+def _encode(data: object, format: str) -> bytes:
+    def encode(data: object) -> bytes:
+        return msgspec.yaml.encode(data) if format == "yaml" else msgspec.json.format(msgspec.json.encode(data)) + b"\n"
+
+    try:
+        return encode(data)
+    except UnicodeEncodeError:  # a lone surrogate, as from a file name that is not UTF-8
+        return encode(_encodable(msgspec.to_builtins(data)))
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def paint(word: str, *, bold: bool = False) -> str:
@@ -44,7 +98,7 @@ def paint(word: str, *, bold: bool = False) -> str:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Plain columns as kubectl prints them: they survive grep, and take no time for thousands of rows."""
-    table = [[printable(cell) for cell in row] for row in (header, *rows)]
+    table = [[inert(cell) for cell in row] for row in (header, *rows)]
     # One long name should not push every other row's figures off the screen.
     widths = [min(max(map(len, column)), 60) for column in zip(*table, strict=True)]
     widths[-1] = 0

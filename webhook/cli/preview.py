@@ -9,6 +9,7 @@ def preview(
     paths: options.MoreFiles = None,
     files: options.Files = None,
     recursive: options.Recursive = False,
+    exclude: options.Exclude = None,
     namespace: options.Namespace = None,
     output: options.Output = "table",
     policy: options.PolicyFile = None,
@@ -20,14 +21,13 @@ def preview(
     context: options.Context = None,
 ) -> None:
     """Show what each container would get, and why."""
-    from webhook.cli import decisions
-    from webhook.cli.output import print_data, say
+    from webhook.cli import decisions, inputs
+    from webhook.cli.output import print_lists, say
     from webhook.cli.setting import read_setting
-    from webhook.manifests.inventory import Inventory
-    from webhook.manifests.reader import read_paths
 
-    if not (files or paths):
-        raise ValueError("name the manifests with -f FILE, -f FOLDER or -f -")
+    named = [*(files or ()), *(paths or ())]
+    if not named:
+        raise ValueError(inputs.NO_PATHS)
     setting = read_setting(
         policy_file=policy,
         namespace=namespace,
@@ -39,23 +39,18 @@ def preview(
         context=context,
     )
     say(f"Assuming {setting.assumed}.")
-    inventory = Inventory(read_paths([*(files or ()), *(paths or ())], recursive=recursive), setting.namespace)
+    inventory = inputs.read_manifests(named, setting, recursive=recursive, exclude=exclude or ())
     decided = inventory.decisions(setting.policy, setting.cluster)
     if output in ("json", "yaml"):
-        workloads = [decisions.as_data(workload, decision) for workload, decision in decided]
-        print_data(
-            {"workloads": workloads, "findings": inventory.findings, "notChecked": inventory.not_checked}, output
-        )
+        print_lists(decisions.as_lists(decided, inventory.findings, inventory.not_checked), output)
     else:
         decisions.print_decisions(decided, wide=output == "wide")
         for finding in inventory.findings:
             say(f"{finding.file}:{finding.line}: {finding.severity}: {finding.message} [{finding.rule}]")
         for item in inventory.not_checked:
-            say(f"{item.file}:{item.line}: not checked: {item.reason}")
+            say(decisions.describe_not_checked(item))
     if not inventory.objects:
-        raise ValueError(
-            "no manifests were read" + ("" if recursive or inventory.findings else "; -R reads subfolders")
-        )
+        raise ValueError(inputs.nothing_read(inventory, recursive=recursive))
     if not inventory.workloads and not inventory.findings:
         say("The input holds no pods or workloads.")
     raise typer.Exit(int(any(finding.severity == "error" for finding in inventory.findings)))

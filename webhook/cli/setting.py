@@ -21,6 +21,7 @@ class Setting(Struct):
     cluster: Cluster
     namespace: str
     assumed: str
+    client: "Client | None"
 
 
 def read_setting(
@@ -34,7 +35,7 @@ def read_setting(
     kubeconfig: str | None,
     context: str | None,
 ) -> Setting:
-    policy, cluster = load_policy(policy_file), Cluster()
+    policy, cluster, client = load_policy(policy_file), Cluster(), None
     source = f"policy {policy_file}" if policy_file else "the built-in policy"
     if from_cluster:
         from webhook.cluster.client import Client
@@ -65,7 +66,7 @@ def read_setting(
     else:
         nodes = f"the cluster's {len(cluster.nodes)} nodes" if cluster.nodes or from_cluster else "the policy's nodes"
     assumed = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}; {nodes}"
-    return Setting(policy, cluster, namespace or "default", assumed)
+    return Setting(policy, cluster, namespace or "default", assumed, client)
 
 
 def _installed(client: "Client") -> tuple[Policy, str | None, str]:

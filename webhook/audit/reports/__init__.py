@@ -1,0 +1,1 @@
+"""An audit for other programs and for browsers. Each format's `render` yields its text in pieces."""

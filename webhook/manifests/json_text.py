@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from webhook.manifests import scalars
 from webhook.manifests.errors import MAX_DEPTH, TOO_DEEP, ParseError
 
 _SEPARATORS = re.compile(r"[ \t\n:,]*")
+_ITEMS = re.compile(r'"items"[ \t\n]*:[ \t\n]*\[[ \t\n]*(?=\{)')
+_AFTER_ITEM = re.compile(r"[ \t\n]*(?:,[ \t\n]*(?=\{)|(\]))")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2})|.)")
 
@@ -38,22 +41,54 @@ class _Place(NamedTuple):
 
 
 class JsonText:
-    """The value at an offset of a file's text. Making one parses it, and raises JSONDecodeError on bad syntax."""
+    """The value at an offset of a file's text."""
+
+    __slots__ = ("_root", "_text")
 
     def __init__(self, text: str, offset: int, first_line: int) -> None:
         self._text = text
         self._root = _Place(offset, first_line)
-        self._children: dict[int, dict[str | int, _Place]] = {}
+
+    def load(self) -> tuple[Any, int]:
+        """The value and where it ends. Raises JSONDecodeError on bad syntax."""
+        offset, line = self._root
         try:
-            self.value, self.end = _decode(text, offset)
+            value, end = _decode(self._text, offset)
         except RecursionError:
-            raise ParseError(first_line, TOO_DEEP) from None
+            raise ParseError(line, TOO_DEEP) from None
         except json.JSONDecodeError:
             raise
         except ValueError as error:
-            raise ParseError(first_line, str(error)) from error
-        if _too_deep(self.value):
-            raise ParseError(first_line, TOO_DEEP)
+            raise ParseError(line, str(error)) from error
+        if self._text.count("[", offset, end) + self._text.count("{", offset, end) > MAX_DEPTH and _too_deep(value):
+            raise ParseError(line, TOO_DEEP)
+        return value, end
+
+    def cut(self) -> tuple[Any, Iterator[tuple[Any, "JsonText"]]] | None:
+        """For a List that fills the rest of the text: its value without the items, and those one at a time."""
+        text, place = self._text, self._root
+        if not (opening := _ITEMS.search(text, place.offset)):
+            return None
+        items, offset = [], opening.end()
+        try:
+            # Parsing the head alone proves that these items are the List's own.
+            head = text[place.offset : opening.start()] + '"items": []'
+            json.loads(head + "}")
+            while True:
+                place = self._skip(place, offset)
+                items.append(JsonText(text, *place))
+                if not (after := _AFTER_ITEM.match(text, items[-1].load()[1])):
+                    return None
+                offset = after.end()
+                if after[1]:
+                    break
+            rest = head + text[offset:].rstrip()
+            value, end = JsonText(rest, 0, 1).load()
+        except (ValueError, ParseError, RecursionError):
+            return None
+        if end < len(rest) or '"items"' in text[offset:]:
+            return None
+        return value, ((item.load()[0], item) for item in items)
 
     def line_of(self, path: Sequence[str | int], base: Sequence[str | int] = ()) -> int:
         """Find the line of a value, by a path from the object at `base`."""
@@ -78,7 +113,8 @@ class JsonText:
         text = self._text
         if text[parent.offset] not in "[{":
             return {}
-        if parent.offset not in self._children:
+        known = _children(self)
+        if parent.offset not in known:
             children: dict[str | int, _Place] = {}
             place = self._skip(parent, parent.offset + 1)
             while text[place.offset] not in "]}":
@@ -88,8 +124,14 @@ class JsonText:
                     place = self._skip(place, end)
                 children[key] = place
                 place = self._skip(place, _decode(text, place.offset)[1])
-            self._children[parent.offset] = children
-        return self._children[parent.offset]
+            known[parent.offset] = children
+        return known[parent.offset]
+
+
+@lru_cache(maxsize=2)
+def _children(source: JsonText) -> dict[int, dict[str | int, _Place]]:
+    """Room for the places found in a value, kept only while it is the one being looked into."""
+    return {}
 
 
 def _too_deep(value: Any) -> bool:

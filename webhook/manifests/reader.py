@@ -10,12 +10,14 @@ from typing import Any
 from webhook.core.text import printable
 from webhook.manifests.files import STDIN, find_files
 from webhook.manifests.json_text import JsonText
+from webhook.manifests.kustomize import Patches
 from webhook.manifests.stream import Broken, documents
 from webhook.manifests.yaml_text import YamlText
 
 __all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "from_objects", "read_mapping", "read_paths"]
 
 _STDIN_NAME = "<stdin>"
+_PATCH = "kustomize patch: audit the output of `kustomize build`"
 _TEMPLATE = ("{{", "{%")
 
 
@@ -80,9 +82,13 @@ def read_paths(
     paths: Sequence[str], *, recursive: bool, exclude: Sequence[str] = ()
 ) -> Iterator[Document | Unreadable | NotChecked]:
     """Read files, folders and `-` lazily. A fault is yielded in its place, and the rest is still read."""
+    patches = Patches()
     for path, error in find_files(paths, recursive=recursive, exclude=exclude):
         if error:
             yield _out_of_reach(path, error)
+        elif path != STDIN and path in patches:
+            for item in _read_file(path):
+                yield NotChecked(path, item.line, _PATCH) if isinstance(item, Document) else item
         else:
             yield from _read_file(path)
 
@@ -119,6 +125,8 @@ def _read_file(path: str) -> Iterator[Document | Unreadable | NotChecked]:
             for document in documents(stream):
                 if isinstance(document, Broken):
                     yield _broken(file, document)
+                elif document.within:
+                    yield from _item(Document(file, document.value, document.source, document.base), document.within)
                 elif isinstance(document.value, dict):
                     yield from _objects(Document(file, document.value, document.source))
                 else:
@@ -147,30 +155,38 @@ def _is_template(document: Broken) -> bool:
     )
 
 
-def _objects(document: Document) -> Iterator[Document | Unreadable | NotChecked]:
+def _objects(document: Document, *, listed: bool = False) -> Iterator[Document | Unreadable | NotChecked]:
     body, file = document.body, document.file
     kind, version = body.get("kind"), body.get("apiVersion")
     if not (kind and isinstance(kind, str) and version and isinstance(version, str)):
-        yield _incomplete(document)
+        yield _incomplete(document, listed)
+    elif "$patch" in body:
+        yield NotChecked(file, document.line, _PATCH)
     elif not (isinstance(body.get("items"), list) or (kind.endswith("List") and "items" in body)):
         yield document
     elif not isinstance(body["items"], list | None):
         yield Unreadable(file, document.line_of(["items"]), "'items' of a List must be a list")
     else:
         for index, item in enumerate(body["items"] or ()):
-            if not isinstance(item, dict):
-                yield Unreadable(file, document.line_of(["items", index]), "an item of a List must be a mapping")
-                continue
-            # The API server leaves the type off the items of a PodList and the like.
-            if not item.get("kind") and not item.get("apiVersion") and kind != "List":
-                item = {**item, "apiVersion": version, "kind": kind.removesuffix("List")}
-            yield from _objects(Document(file, item, document._source, (*document._base, "items", index)))
+            yield from _item(Document(file, item, document._source, (*document._base, "items", index)), body)
 
 
-def _incomplete(document: Document) -> Unreadable | NotChecked:
+def _item(item: Document, within: dict[str, Any]) -> Iterator[Document | Unreadable | NotChecked]:
+    body: Any = item.body
+    if not isinstance(body, dict):
+        line = Document(item.file, {}, item._source).line_of(item._base)
+        yield Unreadable(item.file, line, "an item of a List must be a mapping")
+        return
+    # The API server leaves the type off the items of a PodList and the like.
+    if not body.get("kind") and not body.get("apiVersion") and within["kind"] != "List":
+        body = {**body, "apiVersion": within["apiVersion"], "kind": within["kind"].removesuffix("List")}
+    yield from _objects(Document(item.file, body, item._source, item._base), listed=True)
+
+
+def _incomplete(document: Document, listed: bool) -> Unreadable | NotChecked:
     """Tell a manifest with a slip, which must not pass, from a Chart.yaml or a values.yaml."""
     body = document.body
     missing = " and ".join(key for key in ("apiVersion", "kind") if not (body.get(key) and isinstance(body[key], str)))
-    if document._base or (("apiVersion" in body or "kind" in body) and ("metadata" in body or "items" in body)):
+    if listed or (("apiVersion" in body or "kind" in body) and ("metadata" in body or "items" in body)):
         return Unreadable(document.file, document.line, f"{missing} must be set, as text")
     return NotChecked(document.file, document.line, f"not a manifest: no {missing}")

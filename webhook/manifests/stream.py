@@ -4,17 +4,20 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from webhook.core.text import quoted
+from webhook.manifests import yaml_list
 from webhook.manifests.errors import ParseError
 from webhook.manifests.json_text import JsonText, without_lone_surrogates
 from webhook.manifests.yaml_text import YamlText
 
 # `kubectl get -A -o json` prints one document, of some 20 KB a pod.
 MAX_DOCUMENT_CHARS = 1 << 30
+# A larger List is parsed item by item: whole, it would take ten times its size.
+LARGE_LIST_CHARS = 1 << 18
 _BLOCK = 1 << 16
 _JSON_START = re.compile(r'\s*\{\s*["}]')
 _NOT_SPACE = re.compile(r"[^ \t\n]")
@@ -23,6 +26,8 @@ _NOT_SPACE = re.compile(r"[^ \t\n]")
 class Parsed(NamedTuple):
     value: Any
     source: YamlText | JsonText
+    base: tuple[str | int, ...] = ()  # from the source to the value
+    within: dict[str, Any] | None = None  # the List that it is an item of
 
 
 class Broken(NamedTuple):
@@ -70,8 +75,12 @@ def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
         start = token.start()
         line += text.count("\n", counted, start)
         counted = start
+        source = JsonText(text, start, line)
+        if not values and len(text) > LARGE_LIST_CHARS and (parts := source.cut()) and _is_list(parts[0]):
+            yield from (Parsed(value, item, (), parts[0]) for value, item in parts[1])
+            return
         try:
-            source = JsonText(text, start, line)
+            value, end = source.load()
         except json.JSONDecodeError as error:
             fault = ParseError(error.lineno, f"invalid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}")
             if values > 1:
@@ -81,9 +90,43 @@ def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
                 was_json = isinstance(document, Broken) and document.first_line == line and text[start] == "{"
                 yield Broken(fault, text[start:], line) if was_json else document
             return
-        end, values = source.end, values + 1
-        if source.value is not None:
-            yield Parsed(source.value, source)
+        values += 1
+        if value is not None:
+            yield Parsed(value, source)
+
+
+def _is_list(value: Any) -> bool:
+    """Anything else is left to be parsed whole, and its faults to be found at their lines."""
+    return (
+        isinstance(value, dict)
+        and all(value.get(key) and isinstance(value[key], str) for key in ("apiVersion", "kind"))
+        and value["kind"].endswith("List")
+        and value.get("items") == []
+    )
+
+
+def _yaml_items(source: YamlText) -> Generator[Parsed, None, bool]:
+    """Yield a large List's items. Returns False, having yielded nothing, if it is none."""
+    if len(source.text) <= LARGE_LIST_CHARS or not (parts := yaml_list.cut(source)):
+        return False
+    rest, items = parts
+    if not _is_list(within := _load_part(rest)):
+        return False
+    for index, item in enumerate(items):
+        if not isinstance(value := _load_part(item), dict):
+            # Only the whole can tell a fault from a bad cut.
+            for later, value in enumerate(source.load()["items"][index:], index):
+                yield Parsed(value, source, ("items", later), within)
+            break
+        yield Parsed(value, item, (), within)
+    return True
+
+
+def _load_part(part: YamlText) -> Any:
+    try:
+        return part.load()
+    except ParseError:
+        return None
 
 
 def _yaml_documents(blocks: Iterable[str], line: int) -> Iterator[Parsed | Broken]:
@@ -92,7 +135,7 @@ def _yaml_documents(blocks: Iterable[str], line: int) -> Iterator[Parsed | Broke
         try:
             if after_dashes and not after_dashes.startswith("#"):
                 raise ParseError(first_line - 1, f"only a comment may follow '---', not {quoted(after_dashes)}")
-            value = source.load()
+            value = None if (yield from _yaml_items(source)) else source.load()
         except ParseError as error:
             yield Broken(error, text, first_line)
         else:
@@ -108,13 +151,14 @@ def _split(blocks: Iterable[str], line: int) -> Iterator[tuple[str, int, str]]:
         if block is None:
             block = "---\n" if pending.endswith("\n") else "\n---\n"
         pending += block
-        start = 0
+        start, found = 0, []
         while (dashes := pending.find("\n---", searched)) >= 0 and (end := pending.find("\n", dashes + 1)) >= 0:
             text = pending[start + 1 : dashes + 1]
-            yield text, line, after_dashes
+            found.append((text, line, after_dashes))
             line += text.count("\n") + 1
             after_dashes = pending[dashes + 4 : end].strip()
             start = searched = end
         searched = (dashes if dashes >= 0 else max(searched, len(pending) - 3)) - start
         pending = pending[start:]
+        yield from found  # only now, so that a large document is not held twice
         _check_size(len(pending), line)

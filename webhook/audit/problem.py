@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from webhook.core.resources import FieldPath
+from webhook.core.objects import PodSpec, ResourceRequirements
+from webhook.core.resources import ContainerResources, FieldPath
 
 
 class Problem(Struct, gc=False):
@@ -14,3 +15,9 @@ class Problem(Struct, gc=False):
 
 def annotation_path(template: FieldPath, key: str) -> FieldPath:
     return (*template, "metadata", "annotations", key)
+
+
+def as_written(spec: PodSpec, container: ContainerResources) -> ResourceRequirements | None:
+    """A container's resources before any defaulting."""
+    members = spec.containers if container.role == "container" else spec.init_containers
+    return (members or [])[container.index].resources

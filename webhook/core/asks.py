@@ -1,6 +1,7 @@
 """What a pod asks for in its annotations, and what it is told in return."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from webhook.core.text import did_you_mean, quoted
 DOMAIN = "podqos.io"
 QOS_CLASS = "podqos.io/qos-class"
 DECISION = "podqos.io/decision"
+IGNORE = "podqos.io/ignore"  # read by the audit alone
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 SWAP, RESERVATION, LIMIT, CPUS = "swap", "memory-reservation", "memory-limit", "exclusive-cpus"
@@ -22,7 +24,7 @@ _WORDS = {
     LIMIT: ("hard", "soft"),
     CPUS: ("auto", "none", "dedicated"),
 }
-_NOT_ASKS = (QOS_CLASS, DECISION)
+_NOT_ASKS = (QOS_CLASS, DECISION, IGNORE)
 _MOST_SUGGESTIONS = 20  # spelling searches are slow, and a pod can carry thousands of keys
 _PERCENT = re.compile(r"([0-9]{1,6})(?:\.([0-9]{1,3}))? ?%")
 
@@ -83,9 +85,14 @@ def is_ours(key: str) -> bool:
     return bool(slash) and (prefix == DOMAIN or prefix.endswith("." + DOMAIN))
 
 
+def ask_keys(annotations: Iterable[str]) -> list[str]:
+    """The keys that ask for something, or are meant to."""
+    return sorted(key for key in annotations if is_ours(key) and key not in _NOT_ASKS)
+
+
 def read_asks(annotations: StringMap, containers: list[ContainerResources], notices: list[Notice]) -> Asks:
     asks: Asks = {}
-    keys = sorted(key for key in annotations if is_ours(key) and key not in _NOT_ASKS)
+    keys = ask_keys(annotations)
     if not keys:
         return asks
     names = {container.name: None for container in containers}
@@ -134,5 +141,5 @@ def _parse(setting: str, text: str) -> str | int | Percent:
 
 def _key_hint(prefix: str, name: str) -> str:
     if prefix == DOMAIN:
-        return did_you_mean(name.lower(), _WORDS, before=f"{DOMAIN}/")
+        return did_you_mean(name.lower(), (*_WORDS, "ignore"), before=f"{DOMAIN}/")
     return did_you_mean(prefix.removesuffix("." + DOMAIN), _WORDS, after=f".{DOMAIN}/{name[:63]}")

@@ -140,6 +140,7 @@ QUIET = {
     "an ordinary workload": ([deployment()], SMALL),
     "no cpu limit by choice": ([pod(box(cpu="100m", memory="/1Gi"))], None),
     "cpu free to burst": ([pod(box(cpu="100m/1", memory="/1Gi"))], None),
+    "no memory at all": ([pod(box(cpu="/1"))], None),
     "two containers short": ([pod(plain(), box("proxy"))], None),
     "a large machine's pod": ([pod(box(cpu="200", memory="800Gi"))], None),
     "millibytes from the API server": ([pod(box(memory="1181116006400m"))], None),

@@ -49,23 +49,30 @@ def _one_short(workload: Workload, decision: Decision, asks: Asks, culprit: Cont
     requests, limits = culprit.requests, culprit.limits
     gaps = [name for name in ("cpu", "memory") if not 0 < limits.get(name, 0) == requests.get(name)]
     apps = [each for each in decision.resources.containers if each.role == "container" and each is not culprit]
-    # Alone, a container that leaves its cpu free to burst follows common advice.
-    if not apps and (len(gaps) > 1 or (gaps == ["cpu"] and not _whole(requests.get("cpu", 0)))):
+    if not apps and not _is_near(culprit, gaps):
         return
     name = gaps[0]
     field: FieldPath = ("requests" if limits.get(name) else "limits", name)
     path = (*workload.path, *culprit.path, "resources", *field)
-    cause = f"{culprit} {shortfall(requests, limits)}"
+    lack = shortfall(requests, limits)
     fix = " and ".join(_fix(culprit, gap) for gap in gaps)
     for each in decision.resources.containers:
         cpu = each.requests.get("cpu", 0)
         if _whole(cpu) and each.limits.get("cpu") == cpu and _may_be_pinned(each, decision, asks):
-            message = f"{each} gets no CPUs of its own because {cause}: set {fix}"
+            who = "it" if each is culprit else culprit
+            message = f"{each} gets no CPUs of its own because {who} {lack}: set {fix}"
             if decision.rules and decision.rules.pin != "none":
                 message += f", or ask with {CPUS}.{DOMAIN}/{each.name}: dedicated"
             yield Problem("almost-exclusive-cpus", path, message, culprit.name)
             return
-    yield Problem("almost-guaranteed", path, f"the pod is Burstable only because {cause}: set {fix}", culprit.name)
+    message = f"the pod is Burstable only because {culprit} {lack}: set {fix}"
+    yield Problem("almost-guaranteed", path, message, culprit.name)
+
+
+def _is_near(container: ContainerResources, gaps: list[str]) -> bool:
+    """Whether one edit is all that it lacks. A fraction of a CPU left free to burst follows common advice."""
+    request = container.requests.get(gaps[0], 0)
+    return len(gaps) == 1 and (_whole(request) if gaps == ["cpu"] else request > 0)
 
 
 def _fix(container: ContainerResources, name: str) -> str:

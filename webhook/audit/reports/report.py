@@ -40,8 +40,12 @@ class Report(Struct):
     def summary(self) -> str:
         audit = self.audit
         found = ", ".join(plural(count, severity) for severity, count in self.counts().items() if count)
-        aside = {"ignored": audit.ignored, "in the baseline": self.baselined, "not checked": audit.not_checked}
-        rest = "".join(f"; {len(items):,} {label}" for label, items in aside.items() if items)
+        aside = {
+            "ignored": len(audit.ignored),
+            "in the baseline": len(self.baselined),
+            "not checked": len(audit.not_checked),
+        }
+        rest = "".join(f"; {count:,} {label}" for label, count in aside.items() if count)
         read = f"{plural(len(audit.decided), 'workload')} in {plural(audit.objects, 'object')}"
         return f"Audited {read}: {found or 'no findings'}{rest}."
 

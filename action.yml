@@ -76,7 +76,11 @@ runs:
         add --output= "$INPUT_FORMAT"
         add --report= "$INPUT_REPORTS"
         add "" "$INPUT_ARGS"
+        # The runner would obey a ##[command] that a name holds in, say, JSON.
+        token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+        [ "$INPUT_FORMAT" = github ] || echo "::stop-commands::$token"
         status=0
         "$PODQOS" "${args[@]}" || status=$?
+        [ "$INPUT_FORMAT" = github ] || echo "::$token::"
         echo "exit-code=$status" >> "$GITHUB_OUTPUT"
         exit "$status"

@@ -42,6 +42,7 @@ TOOL_SETS = {
         ),
     ),
     "helm3": ToolSet(packages=("kubernetes-helm 3.*",), programs=("helm",)),
+    "conftest": ToolSet(packages=("conftest 0.68.*",), programs=("conftest",)),
 }
 
 

@@ -76,9 +76,11 @@ class JsonText:
             json.loads(head + "}")
             while True:
                 place = self._skip(place, offset)
-                items.append(JsonText(text, *place))
-                if not (after := _AFTER_ITEM.match(text, items[-1].load()[1])):
+                end = JsonText(text, *place).load()[1]
+                if not (after := _AFTER_ITEM.match(text, end)):
                     return None
+                # Indentation is two thirds of what kubectl prints, and lines are found without it.
+                items.append(JsonText("\n".join(map(str.lstrip, text[place.offset : end].split("\n"))), 0, place.line))
                 offset = after.end()
                 if after[1]:
                     break

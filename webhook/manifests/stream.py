@@ -77,6 +77,7 @@ def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
         counted = start
         source = JsonText(text, start, line)
         if not values and len(text) > LARGE_LIST_CHARS and (parts := source.cut()) and _is_list(parts[0]):
+            del text, source, token  # the items have their own text
             yield from (Parsed(value, item, (), parts[0]) for value, item in parts[1])
             return
         try:

@@ -20,9 +20,10 @@ class Bounds(Struct, frozen=True):
     ratio: Amounts
     default: Amounts
     default_request: Amounts
+    file: str = ""  # it reaches workloads in other files, whose owners may not know of it
 
     def __str__(self) -> str:
-        return f"LimitRange {quoted(self.name)}"
+        return f"LimitRange {quoted(self.name)}" + (f" of {self.file}" if self.file else "")
 
 
 def read_bounds(limit_range: LimitRange) -> list[Bounds]:

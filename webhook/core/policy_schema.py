@@ -110,9 +110,9 @@ class Node(_Section):
     """Memory capacity. With it, the entry describes a node shape."""
     swap: Bytes = 0
     """Swap capacity."""
-    cpus: int | None = Field(None, ge=1)
+    cpus: int | None = Field(None, ge=1, strict=False)
     """Logical CPUs."""
-    threads_per_core: int | None = Field(None, ge=1, le=8)
+    threads_per_core: int | None = Field(None, ge=1, le=8, strict=False)
     """Logical CPUs in one physical core."""
     enforcement: p.Enforcement | None = None
     """Overrides the policy's own on these nodes."""

@@ -114,7 +114,8 @@ class Inventory:
             self._add_quota(source, body)
         elif limit_range := self._convert(source, body, (), LimitRange):
             try:
-                self._limit_ranges.setdefault(source.namespace, {})[source.name] = read_bounds(limit_range)
+                items = [msgspec.structs.replace(item, file=document.file) for item in read_bounds(limit_range)]
+                self._limit_ranges.setdefault(source.namespace, {})[source.name] = items
             except InvalidPod as invalid:
                 self._reject(source, (), invalid.errors)
 

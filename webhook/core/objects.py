@@ -43,10 +43,18 @@ class ResourceRequirements(Model):
     limits: ResourceList | None = None
 
 
+class ContainerPort(Model):
+    container_port: int | None = None
+    host_port: int | None = None
+    host_ip: str | None = field(default=None, name="hostIP")
+    protocol: str | None = None
+
+
 class Container(Model):
     name: str = ""
     resources: ResourceRequirements | None = None
     restart_policy: str | None = None
+    ports: list[ContainerPort] | None = None
 
 
 class Requirement(Model):
@@ -68,8 +76,49 @@ class NodeAffinity(Model):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
+class LabelSelector(Model):
+    match_labels: StringMap | None = None
+    match_expressions: list[Requirement] | None = None
+
+
+class PodAffinityTerm(Model):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
+class PodAffinity(Model):
+    required: list[PodAffinityTerm] | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
 class Affinity(Model):
     node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class TopologySpreadConstraint(Model):
+    max_skew: int | None = None
+    topology_key: str = ""
+    when_unsatisfiable: str | None = None
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    match_label_keys: list[str] | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+
+
+class Present(Model):
+    """An object of which only the presence matters."""
+
+
+class Volume(Model):
+    name: str | None = None
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
 
 
 class Toleration(Model):
@@ -97,6 +146,12 @@ class PodSpec(Model):
     priority_class_name: str | None = None
     runtime_class_name: str | None = None
     os: PodOS | None = None
+    host_network: bool | None = None
+    topology_spread_constraints: list[TopologySpreadConstraint] | None = None
+    volumes: list[Volume] | None = None
+    resource_claims: list[Present] | None = None
+    scheduler_name: str | None = None
+    scheduling_gates: list[Present] | None = None
 
 
 class Pod(Model):

@@ -19,6 +19,10 @@ def as_lists(
     return {"workloads": workloads, "findings": findings, "notChecked": not_checked}
 
 
+def describe_finding(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}: {finding.severity}: {finding.message} [{finding.rule}]"
+
+
 def describe_not_checked(item: NotChecked) -> str:
     return f"{item.file}:{item.line}: not checked: {item.reason}"
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from webhook import __version__
-from webhook.cli import audit, certs, enforce, preview, restore, schema, serve, status
+from webhook.cli import audit, certs, enforce, plan, preview, restore, schema, serve, status
 from webhook.cluster.errors import ClusterError
 from webhook.core.text import printable
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 for command in (
     preview.preview,
     audit.audit,
+    plan.plan,
     status.status,
     serve.serve,
     enforce.enforce,

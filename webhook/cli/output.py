@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from itertools import islice
@@ -26,17 +27,30 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function that shows how many of how many are done, on a terminal only."""
+def stages(quiet: float = 0.5) -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function that shows what is under way and how far it is: on a terminal only, after `quiet` seconds."""
+    due = time.monotonic() + quiet
 
-    def show(text: str) -> None:
+    def write(text: str) -> None:
         if sys.stderr.isatty():
             print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
 
+    def show(label: str, done: int, total: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + quiet / 5
+            write(f"{label}: {done}" + (f" of {total}" if total else ""))
+
     try:
-        yield lambda done, total: show(f"{label}: {done} of {total}")
+        yield show
     finally:
-        show("")
+        write("")
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    with stages(quiet=0) as show:
+        yield lambda done, total: show(label, done, total)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def preview(
     else:
         decisions.print_decisions(decided, wide=output == "wide")
         for finding in inventory.findings:
-            say(f"{finding.file}:{finding.line}: {finding.severity}: {finding.message} [{finding.rule}]")
+            say(decisions.describe_finding(finding))
         for item in inventory.not_checked:
             say(decisions.describe_not_checked(item))
     if not inventory.objects:

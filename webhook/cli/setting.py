@@ -20,8 +20,13 @@ class Setting(Struct):
     policy: Policy
     cluster: Cluster
     namespace: str
-    assumed: str
+    rules: str  # where the policy came from, and the version
+    nodes: str
     client: "Client | None"
+
+    @property
+    def assumed(self) -> str:
+        return f"{self.rules}; {self.nodes}"
 
 
 def read_setting(
@@ -65,8 +70,8 @@ def read_setting(
         nodes = f"a node with {nodes}"
     else:
         nodes = f"the cluster's {len(cluster.nodes)} nodes" if cluster.nodes or from_cluster else "the policy's nodes"
-    assumed = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}; {nodes}"
-    return Setting(policy, cluster, namespace or "default", assumed, client)
+    rules = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}"
+    return Setting(policy, cluster, namespace or "default", rules, nodes, client)
 
 
 def _installed(client: "Client") -> tuple[Policy, str | None, str]:

@@ -57,6 +57,7 @@ class Workload(Struct, gc=False):
     pod: Pod
     replicas: int = 1
     custom: bool = False  # embedded in a custom resource
+    admitted: bool = False  # a pod that the API server has stored, which is past defaulting and validation
 
 
 class Inventory:
@@ -69,13 +70,24 @@ class Inventory:
         self._namespace = namespace
         self._limit_ranges: dict[str, dict[str, list[Bounds]]] = {}
         for item in items:
-            if isinstance(item, Document):
-                self.objects += 1
-                self._add(item)
-            elif isinstance(item, Unreadable):
-                self.findings.append(Finding(item.file, item.line, "unreadable", "error", item.message))
-            else:
-                self.not_checked.append(item)
+            self.add(item)
+
+    def add(self, item: Document | Unreadable | NotChecked) -> list[Workload]:
+        """Returns the workloads that the item brought."""
+        known = len(self.workloads)
+        if isinstance(item, Document):
+            self.objects += 1
+            self._add(item)
+        elif isinstance(item, Unreadable):
+            self.findings.append(Finding(item.file, item.line, "unreadable", "error", item.message))
+        else:
+            self.not_checked.append(item)
+        return self.workloads[known:]
+
+    def read(self, document: Document, type: type[T], path: FieldPath = ()) -> T | None:
+        """A part of an object as a type, or None with a finding that says why not."""
+        source = Source(document, document.body["kind"], self._namespace, "")
+        return self._convert(source, _at(document.body, path), path, type)
 
     def _add(self, document: Document) -> None:
         body = document.body
@@ -102,7 +114,7 @@ class Inventory:
         if path is not None:
             if pod := self._convert(source, _at(body, path), path, Pod):
                 replicas = _at(body, (*path[:-1], "parallelism" if group == "batch" else "replicas"))
-                self.workloads.append(Workload(source, path, pod, count(replicas)))
+                self.workloads.append(Workload(source, path, pod, count(replicas), admitted=document.live and not path))
         elif embedded:
             for each in embedded:
                 part = msgspec.structs.replace(source, template=each.label if len(embedded) > 1 else "")
@@ -164,7 +176,7 @@ class Inventory:
         cluster = msgspec.structs.replace(cluster, limit_ranges=ranges)
         for workload in self.workloads:
             source = workload.source
-            stage: Stage = "running" if source.document.live and not workload.path else "manifest"
+            stage: Stage = "running" if workload.admitted else "manifest"
             try:
                 decision = decide(workload.pod, source.namespace, policy, cluster, stage)
             except InvalidPod as invalid:

@@ -29,6 +29,7 @@ class Document:
     body: dict[str, Any]
     _source: YamlText | JsonText | None = field(repr=False, compare=False)
     _base: tuple[str | int, ...] = field(default=(), repr=False, compare=False)
+    live: bool = False  # it comes from a cluster
 
     @property
     def line(self) -> int:
@@ -39,14 +40,9 @@ class Document:
         """The line of the value at a path, or of its nearest ancestor that exists."""
         return self._source.line_of(path, self._base) if self._source else 1
 
-    @property
-    def live(self) -> bool:
-        """Whether it comes from a cluster, and so has no text."""
-        return self._source is None
-
     def without_body(self) -> "Document":
         """Keep only the lines: bodies would take many times the memory."""
-        return Document(self.file, {}, self._source, self._base)
+        return Document(self.file, {}, self._source, self._base, self.live)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +89,9 @@ def read_paths(
             yield from _read_file(path)
 
 
-def from_objects(objects: Iterable[dict[str, Any]], file: str) -> Iterator[Document]:
-    """Objects from a cluster. Every value is at line 1."""
-    return (Document(file, body, None) for body in objects)
+def from_objects(objects: Iterable[dict[str, Any]], file: str, *, live: bool = True) -> Iterator[Document]:
+    """Objects from a cluster, or made by a program. Every value is at line 1."""
+    return (Document(file, body, None, live=live) for body in objects)
 
 
 def read_mapping(data: bytes, file: str) -> Document:

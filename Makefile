@@ -33,8 +33,8 @@ bench: .venv/bench.stamp ## Run the benchmarks; BENCH=webhook picks one, and ARG
 
 # The widest lock is solved first and constrains the others, so that all three can share one .venv.
 lock: | $(BIN)/uv ## Lock pyproject.toml's dependencies; ARGS=--upgrade moves the pins
-	$(COMPILE) --group bench --no-annotate -o requirements/bench.txt $(ARGS)
-	$(COMPILE) --group dev --no-annotate -c requirements/bench.txt -o requirements/dev.txt
+	$(COMPILE) --extra plan --group bench --no-annotate -o requirements/bench.txt $(ARGS)
+	$(COMPILE) --extra plan --group dev --no-annotate -c requirements/bench.txt -o requirements/dev.txt
 	$(COMPILE) --no-annotate -c requirements/bench.txt -o requirements/runtime.txt
 
 $(BIN)/pip:

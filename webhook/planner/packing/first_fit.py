@@ -15,8 +15,8 @@ def first_fit(problem: Problem) -> list[Load]:
     possible = np.zeros((len(largest.price), 0), dtype=np.bool_)
     population = np.zeros(0, dtype=np.int64)
     nodes = 0
-    for i, count in enumerate(problem.count.tolist()):
-        dims = problem.touched[i]
+    for i in np.flatnonzero(problem.count):
+        count, dims = int(problem.count[i]), problem.touched[i]
         size, capacity, limit = problem.size[i, dims], largest.capacity[:, dims], largest.limit[:, i]
         most = int(limit.max())
         needed = nodes + -(-count // most)

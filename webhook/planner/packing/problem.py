@@ -89,6 +89,9 @@ class Problem:
                 kept.append(b)
         return kept
 
+    def with_count(self, count: Ints) -> Self:
+        return replace(self, count=count)
+
     def with_bins(self, bins: list[int]) -> Self:
         return replace(
             self,

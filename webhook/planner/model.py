@@ -20,7 +20,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 # In the scheduler's units: "cpu" in millicores, all else whole (bytes, "pods", devices). An absent name is zero.
 Resources = Mapping[str, int]
-Progress = Callable[[str, int, int], None]  # what is under way, how much of it is done, and out of how much
+Progress = Callable[[str, int, int], None]  # what is under way, how much is done, and out of how much (0: unknown)
 
 
 class NodeType(Struct, frozen=True):

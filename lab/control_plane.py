@@ -1,4 +1,4 @@
-"""A throwaway etcd and kube-apiserver on loopback, with no kubelet and no scheduler.
+"""A throwaway etcd and kube-apiserver on loopback, with no kubelet, and a scheduler only on request.
 
 Service ClusterIPs come from 127.96.0.0/16, so a local server that binds a Service's ClusterIP and port *is* that
 Service to the API server. By hand: `python -m lab.control_plane [--controllers] [kube-apiserver flags]`.
@@ -15,8 +15,8 @@ import ssl
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -103,6 +103,24 @@ class ControlPlane:
         """Kills the API server and waits for a new one on the same port, with the same data."""
         _kill(self._processes["kube-apiserver"])
         self._start_apiserver(self._stack)
+
+    @contextmanager
+    def scheduler(self, scoring: str = "LeastAllocated") -> Iterator[Callable[[Callable[[], bool]], None]]:
+        """Runs kube-scheduler. Yields a function that waits for a condition, and fails if a program exits."""
+        fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": scoring}}}
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+            "leaderElection": {"leaderElect": False},
+            "podMaxBackoffSeconds": 1,
+            "profiles": [{"schedulerName": "default-scheduler", "pluginConfig": [fit]}],
+        }
+        (self.dir / "scheduler.json").write_text(json.dumps(config))
+        with ExitStack() as stack:
+            self._start(stack, "kube-scheduler", f"--config={self.dir / 'scheduler.json'}", "--secure-port=0")
+            stack.callback(self._processes.pop, "kube-scheduler")
+            yield self._wait_until
 
     def _start_apiserver(self, stack: ExitStack) -> None:
         self._start(

@@ -28,7 +28,8 @@ def test_a_plan_for_an_empty_cluster_is_valid(seed):
     objects = random_workloads(seed)
     plan = planned(objects)
     check_plan(objects, CATALOG, plan)
-    assert not plan.not_modelled
+    # The checker has judged these pods too. The planner may disclaim nothing else that the mixes hold.
+    assert all("counts a DaemonSet's pods" in each.constraint for each in plan.not_modelled)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

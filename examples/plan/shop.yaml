@@ -36,7 +36,7 @@ spec:
   template:
     metadata:
       labels: {app: worker}
-      annotations: {podqos.io/memory-limit: 6Gi}
+      annotations: {podqos.io/memory-limit: 3Gi}
     spec:
       containers:
         - name: worker

@@ -39,7 +39,7 @@ def stages(quiet: float = 0.5) -> Iterator[Callable[[str, int, int], None]]:
         nonlocal due
         if (now := time.monotonic()) >= due:
             due = now + quiet / 5
-            write(f"{label}: {done}" + (f" of {total}" if total else ""))
+            write(f"{label}: {done} of {total}" if total else f"{label}: {done}" if done else label)
 
     try:
         yield show

@@ -16,6 +16,7 @@ _Catalog = Annotated[
 ]
 _Selector = Annotated[str, Option("-l", "--selector", help="Buy only types with these labels.", show_default=False)]
 _MaxVcpus = Annotated[int | None, Option(min=1, metavar="N", help="Buy no larger type.")]
+_Zones = Annotated[str, Option(metavar="A,B,...", help="Buy nodes in these zones.", show_default=False)]
 _Burstable = Annotated[bool, Option("--burstable", help="Also buy types whose CPU runs on credits.")]
 _Hpa = Annotated[Literal["min", "max"], Option(help="Which of an autoscaler's replica counts to plan for.")]
 _ScaleDown = Annotated[bool, Option("--scale-down", help="Show which existing nodes can go. It changes nothing.")]
@@ -37,6 +38,7 @@ def plan(
     catalog: _Catalog = None,
     selector: _Selector = "",
     max_vcpus: _MaxVcpus = None,
+    zones: _Zones = "",
     burstable: _Burstable = False,
     hpa: _Hpa = "min",
     scale_down: _ScaleDown = False,
@@ -59,7 +61,7 @@ def plan(
     from webhook.manifests.reader import read_paths
     from webhook.planner.catalog import read_catalog
     from webhook.planner.inputs import load
-    from webhook.planner.offer import on_offer
+    from webhook.planner.offer import in_zones, on_offer
 
     named = [*(files or ()), *(paths or ())]
     if not named and not from_cluster:
@@ -93,6 +95,10 @@ def plan(
             hpa=hpa,
             prices={each.name: each.price for each in known.types},
         )
+    if not scale_down:
+        loaded.problem, assumed = in_zones(loaded.problem, zones.replace(",", " ").split())
+        if assumed:
+            loaded.assumptions.append(f"every type is offered in {', '.join(assumed)} (--zones)")
     failed = _say_what_was_read(loaded)
     if not loaded.objects and named:
         raise ValueError(inputs.nothing_read(loaded, recursive=recursive))

@@ -54,6 +54,13 @@ def _caveats(not_modelled: Iterable[NotModelled], loaded: Loaded) -> Data:
     }
 
 
+def _unplaced(plan: Plan, names: _Names) -> list[Data]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for each in plan.unplaced:
+        counts.update({(name, each.reason): count for name, count in names.of({each.key: each.count}).items()})
+    return [{"workload": name, "count": count, "reason": reason} for (name, reason), count in counts.items()]
+
+
 def of_plan(plan: Plan, loaded: Loaded, *, fold: bool) -> Data:
     """With `fold`, identical bare pods go under one name."""
     names, problem = _Names(loaded, fold=fold), loaded.problem
@@ -82,11 +89,7 @@ def of_plan(plan: Plan, loaded: Loaded, *, fold: bool) -> Data:
             {"name": node.name, "type": types[node.name], **_load(node, node.allocatable, names)}
             for node in plan.existing
         ],
-        "unplaced": [
-            {"workload": workload, "count": count, "reason": each.reason}
-            for each in plan.unplaced
-            for workload, count in names.of({each.key: each.count}).items()
-        ],
+        "unplaced": _unplaced(plan, names),
         **_caveats([*plan.not_modelled, *(each for each in loaded.not_modelled if each.key in planned)], loaded),
     }
 

@@ -1,5 +1,6 @@
 """Plans for people to read."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -79,7 +80,7 @@ def _new_nodes(nodes: Sequence[Data], wide: bool) -> list[dict[str, str]]:
                 "ZONE": first["zone"] or "-",
                 "$/HOUR": f"{first['usdPerHour'] * len(same):.4f}",
                 **_load(same, wide),
-                "FALLBACKS": _some(fallbacks, wide, 2),
+                "FALLBACKS": _some(fallbacks, wide, 2).replace(", ", ","),
             }
         )
     return rows
@@ -109,7 +110,11 @@ def print_plan(data: Data, *, wide: bool) -> None:
     print(f"{'; '.join(places) or 'No pods need a place'}.")
     if new:
         cost, bound, first_fit = data["usdPerHour"], data["lowerBoundUsdPerHour"], data["firstFitUsdPerHour"]
-        gap = f"; this plan is at most {cost / bound - 1:.1%} above the cheapest" if 0 < bound < cost else ""
+        gap = (
+            f"; this plan is at most {math.ceil((cost / bound - 1) * 1000) / 1000:.1%} above the cheapest"
+            if 0 < bound < cost
+            else ""
+        )
         saving = f"; this plan saves {1 - cost / first_fit:.1%}" if cost < first_fit else ""
         print(f"Cost:                  {_hourly(cost)} an hour, ${data['usdPerMonth']:,.2f} a month")
         print(f"Lower bound:           {_hourly(bound)}{'; no plan is cheaper' if bound >= cost else gap}")

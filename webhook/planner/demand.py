@@ -23,10 +23,12 @@ def read_demands(census: Census, policy: Policy, cluster: Cluster) -> dict[int, 
         runtime_class = census.runtime_classes.get(template.pod.spec.runtime_class_name or "")
         if runtime_class and not template.admitted:
             template.pod.spec = _in_runtime_class(template.pod.spec, runtime_class)
-    demands = {
-        id(template): _demand(template.source.namespace, template.pod.spec, decision)
-        for template, decision in inventory.decisions(policy, replace(cluster, nodes=NodeIndex([_ANY_NODE])))
-    }
+    demands = {}
+    for template, decision in inventory.decisions(policy, replace(cluster, nodes=NodeIndex([_ANY_NODE]))):
+        spec = template.pod.spec
+        if spec.runtime_class_name and (template.admitted or spec.runtime_class_name in census.runtime_classes):
+            spec = replace(spec, runtime_class_name=None)  # a class that is left is reported as not modelled
+        demands[id(template)] = _demand(template.source.namespace, spec, decision)
     # Whether an ask is past the pod's share depends on a real node.
     inventory.findings = [each for each in inventory.findings if not each.message.endswith("(swap.max)")]
     return demands

@@ -140,15 +140,8 @@ class _Groups:
         key = name if name not in self._groups else f"{name}#{len(self._groups)}"
         self._groups[key] = replace(self._demands[id(template)], key=key, **changes)
         self.workloads[key] = name
-        spec = template.pod.spec
         if id(template) in self._census.preferring:
             self.not_modelled.append(NotModelled(key, "preferred affinity"))
-        if spec.runtime_class_name and not (
-            template.admitted or spec.runtime_class_name in self._census.runtime_classes
-        ):
-            self.not_modelled.append(
-                NotModelled(key, f"RuntimeClass {quoted(spec.runtime_class_name)}, not in the input")
-            )
         return key
 
     def add_pod(self, pod: FoundPod) -> None:
@@ -188,7 +181,8 @@ class _Groups:
         likeness = id(template), tuple(pod.labels.items()), pod.owner, goes, blocks, held_to, alone
         if (key := self._keys.get(likeness)) is None:
             kind, _, name = lineage[-1] if lineage and lineage[-1][0] != "Node" else ("Pod", "", pod.name)
-            spec = replace(template.pod.spec, node_name=held_to) if held_to else template.pod.spec
+            spec = self._demands[id(template)].spec
+            spec = replace(spec, node_name=held_to) if held_to else spec
             key = self._new(kind, name, template, spec=spec, labels=pod.labels, node_bound=goes, blocks_drain=blocks)
             self._keys[likeness] = key
         self._count(node, key, 1)
@@ -214,7 +208,11 @@ class _Groups:
                     self.assumed[f"autoscaled workloads ({{}}) are at their {hpa}imum (--hpa)"] += 1
                 name = f"{source.name}/{source.template}" if source.template else source.name
                 labels = (template.pod.metadata and template.pod.metadata.labels) or {}
+                if source.kind == "Job":  # the API server adds these, and Jobs' anti-affinity selects by them
+                    labels = {"job-name": source.name, "batch.kubernetes.io/job-name": source.name, **labels}
                 if source.kind == "DaemonSet":
+                    if census.nodes and not has:
+                        self.assumed["DaemonSets with no pods yet ({}) take room on new nodes only"] += 1
                     self.daemon_sets[identity] = self._groups[self._new(source.kind, name, template, labels=labels)]
                 elif replicas > has:
                     self._count(None, self._new(source.kind, name, template, labels=labels), replicas - has)

@@ -1,13 +1,16 @@
-"""Which of a catalog's types a plan may buy."""
+"""Which of a catalog's types a plan may buy, and where."""
 
 import re
 from collections.abc import Sequence
 
-from webhook.core.labels import LabelIndex
-from webhook.core.objects import Requirement
-from webhook.core.text import quoted
-from webhook.planner.model import INSTANCE_TYPE, NodeType
+from msgspec.structs import replace
 
+from webhook.core.labels import LabelIndex
+from webhook.core.objects import PodSpec, Requirement
+from webhook.core.text import quoted
+from webhook.planner.model import INSTANCE_TYPE, ZONE, NodeType, Problem
+
+_SOME_ZONES = ("zone-a", "zone-b", "zone-c")
 _WORD = r"[\w./-]"
 _TERM = re.compile(
     rf"\s*(?:!\s*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
@@ -29,6 +32,12 @@ def parse_selector(text: str) -> list[Requirement]:
     return requirements
 
 
+def _in_full(key: str, keys: set[str]) -> str:
+    """A label's last word stands for it, if no other label ends alike."""
+    found = [each for each in keys if each.endswith((f"/{key}", f"/instance-{key}"))]
+    return found[0] if len(found) == 1 and key not in keys else key
+
+
 def on_offer(types: Sequence[NodeType], selector: str = "", max_vcpus: int | None = None) -> list[NodeType]:
     """Raises ValueError if none is left."""
     index, keys = LabelIndex(), {INSTANCE_TYPE}
@@ -37,6 +46,7 @@ def on_offer(types: Sequence[NodeType], selector: str = "", max_vcpus: int | Non
         keys.update(each.labels)
     mask = index.all
     for requirement in parse_selector(selector):
+        requirement.key = _in_full(requirement.key, keys)
         mask &= index.meeting(requirement)
         if not mask:
             known = "" if requirement.key in keys else f"; the types' labels are {', '.join(sorted(keys))}"
@@ -46,3 +56,32 @@ def on_offer(types: Sequence[NodeType], selector: str = "", max_vcpus: int | Non
     if chosen and not small:
         raise ValueError(f"--max-vcpus: the smallest type has {min(each.shape.cpus or 0 for each in chosen)} vCPUs")
     return small
+
+
+def in_zones(problem: Problem, named: Sequence[str]) -> tuple[Problem, Sequence[str]]:
+    """Keep to the named zones. With none named and none in the catalog, also returns the zones that it assumes."""
+    assumed: Sequence[str] = ()
+    if not named and not any(map(_zones, problem.types)):
+        assumed = sorted({zone for node in problem.nodes if (zone := node.labels.get(ZONE))})
+        if not assumed and any(_needs_zones(group.spec) for group in problem.pods):
+            assumed = _SOME_ZONES
+    if not (wanted := tuple(dict.fromkeys(named or assumed))):
+        return problem, ()
+    types = (replace(t, zones=tuple(zone for zone in _zones(t) or wanted if zone in wanted)) for t in problem.types)
+    offered = tuple(each for each in types if each.zones)
+    if problem.types and not offered:
+        raise ValueError("--zones: the catalog offers no type in any of them")
+    return replace(problem, types=offered), assumed
+
+
+def _zones(node_type: NodeType) -> Sequence[str]:
+    label = node_type.labels.get(ZONE)
+    return node_type.zones or ([label] if label else [])
+
+
+def _needs_zones(spec: PodSpec) -> bool:
+    sides = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
+    return any(term.topology_key == ZONE for side in sides if side for term in side.required or ()) or any(
+        each.topology_key == ZONE and each.when_unsatisfiable != "ScheduleAnyway"
+        for each in spec.topology_spread_constraints or ()
+    )

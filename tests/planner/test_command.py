@@ -171,13 +171,20 @@ def test_the_example_shows_spikes_and_exclusive_cpus_in_every_format():
 
 
 @pytest.mark.parametrize(("args", "zones"), [([], ["zone-a", "zone-b", "zone-c"]), (["--zones=x,y"], ["x", "y"])])
-def test_a_catalog_without_zones_still_spreads(args, zones):
+def test_a_catalog_without_zones_still_spreads(tmp_path, args, zones):
+    catalog = tmp_path / "types.csv"
+    catalog.write_text("name,vcpus,memory_mib,usd_per_hour\nplain,4,8192,0.1\n")
     spread = {"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule"}
     pod_spec = spec(topologySpreadConstraints=[{**spread, "labelSelector": {"matchLabels": {"app": "web"}}}])
-    found = plan([workload("Deployment", "web", pod_spec, replicas=6)], *args)
+    found = plan([workload("Deployment", "web", pod_spec, replicas=6)], "--catalog", catalog, *args)
     for zone in zones:
         assert placed(each for each in found["nodes"] if each["zone"] == zone) == {"default/web": 6 // len(zones)}
     assert bool(found["assumptions"]) != bool(args)
+
+
+def test_the_built_in_catalog_buys_in_the_clusters_own_zones():
+    small = node("small", cpu="500m", metadata={"labels": {"topology.kubernetes.io/zone": "eu-west-1b"}})
+    assert [each["zone"] for each in plan([small, workload("Deployment", "web")])["nodes"]] == ["eu-west-1b"]
 
 
 def test_unplaced_pods_and_what_is_not_modelled_are_named_as_text():
@@ -191,7 +198,7 @@ def test_unplaced_pods_and_what_is_not_modelled_are_named_as_text():
     assert (unplaced["workload"], unplaced["count"]) == ("default/huge\x1b[2J", 2) and "cpu" in unplaced[
         "reason"
     ].lower()
-    assert found["notModelled"] == [{"workload": "default/j", "constraint": "preferred affinity"}]
+    assert found["notModelled"] == [{"workload": "default/j", "constraint": "preferred affinity and anti-affinity"}]
     table = run(objects, output="table").stdout
     assert "huge\\x1b[2J" in table and "\x1b" not in table
 

@@ -96,7 +96,7 @@ def plan(
             prices={each.name: each.price for each in known.types},
         )
     if not scale_down:
-        loaded.problem, assumed = in_zones(loaded.problem, zones.replace(",", " ").split())
+        loaded.problem, assumed = in_zones(loaded.problem, zones.replace(",", " ").split(), anywhere=catalog is None)
         if assumed:
             loaded.assumptions.append(f"every type is offered in {', '.join(assumed)} (--zones)")
     failed = _say_what_was_read(loaded)

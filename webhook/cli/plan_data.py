@@ -65,7 +65,6 @@ def of_plan(plan: Plan, loaded: Loaded, *, fold: bool) -> Data:
     """With `fold`, identical bare pods go under one name."""
     names, problem = _Names(loaded, fold=fold), loaded.problem
     types = {node.name: node.labels.get(INSTANCE_TYPE) for node in problem.nodes}
-    planned = {group.key for group in (*problem.pods, *problem.daemon_sets)}
     return {
         "usdPerHour": _usd(plan.cost),
         "usdPerMonth": round(float(plan.cost) * HOURS_A_MONTH, 2),
@@ -90,14 +89,13 @@ def of_plan(plan: Plan, loaded: Loaded, *, fold: bool) -> Data:
             for node in plan.existing
         ],
         "unplaced": _unplaced(plan, names),
-        **_caveats([*plan.not_modelled, *(each for each in loaded.not_modelled if each.key in planned)], loaded),
+        **_caveats(plan.not_modelled, loaded),
     }
 
 
 def of_scale_down(answer: ScaleDown, loaded: Loaded) -> Data:
     names = _Names(loaded)
     types = {node.name: node.labels.get(INSTANCE_TYPE) for node in loaded.problem.nodes}
-    moved = {move.key for removal in answer.removals for move in removal.moves}
     return {
         "savedUsdPerHour": _usd(answer.savings),
         "savedUsdPerMonth": round(float(answer.savings) * HOURS_A_MONTH, 2),
@@ -115,5 +113,5 @@ def of_scale_down(answer: ScaleDown, loaded: Loaded) -> Data:
             for removal in answer.removals
         ],
         "kept": [{"name": kept.node, "type": types[kept.node], "reason": kept.reason} for kept in answer.kept],
-        **_caveats([*answer.not_modelled, *(each for each in loaded.not_modelled if each.key in moved)], loaded),
+        **_caveats(answer.not_modelled, loaded),
     }

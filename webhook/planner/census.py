@@ -1,7 +1,7 @@
 """One pass over the input: its nodes, pods, workloads and the objects that bear on them."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -17,7 +17,6 @@ from webhook.planner.model import DisruptionBudget, ExistingNode
 
 Identity = tuple[str, str, str]  # kind, namespace, name
 _Count = Annotated[int, Meta(ge=0)]
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class _Status(Model):
@@ -102,7 +101,6 @@ class Census:
         self.budgets: dict[str, DisruptionBudget] = {}
         self.budgets_without_status = 0
         self.runtime_classes: dict[str, RuntimeClass] = {}
-        self.preferring: set[int] = set()  # ids of the templates that have a preferred affinity
         self._namespace = namespace
         self._templates: dict[bytes, Workload | None] = {}
         readers = {
@@ -128,16 +126,6 @@ class Census:
         owner = metadata.controller if metadata.owner_references else None
         return (owner.kind, metadata.namespace or self._namespace, owner.name) if owner else None
 
-    def _add_templates(self, document: Document) -> list[Workload]:
-        templates = self.inventory.add(document)
-        for template in templates:
-            body: Any = document.body
-            for step in template.path:
-                body = body[step]
-            if any(isinstance(each, dict) and each.get(_PREFERRED) for each in _affinities(body["spec"])):
-                self.preferring.add(id(template))
-        return templates
-
     def _add_pod(self, document: Document) -> None:
         if (pod := self.inventory.read(document, _Pod)) is None:
             self._add_unreadable_pod(document)
@@ -159,7 +147,7 @@ class Census:
         asks = {k: v for k, v in annotations.items() if "podqos" in k or k == DEFAULT_CONTAINER}
         key = msgspec.json.encode((identity[1], spec, asks, admitted, MIRROR in annotations))
         if key not in self._templates:
-            self._templates[key] = template = next(iter(self._add_templates(document)), None)
+            self._templates[key] = template = next(iter(self.inventory.add(document)), None)
             if template:
                 template.pod, template.admitted = replace(template.pod, spec=spec), admitted
         self.pods[identity] = FoundPod(
@@ -181,7 +169,7 @@ class Census:
             self.pods[self._identity("Pod", ObjectMeta())] = FoundPod("", "", None, {}, node, None)
 
     def _add_other(self, document: Document) -> None:
-        templates = self._add_templates(document)
+        templates = self.inventory.add(document)
         if not templates or document.body["kind"] == "PodTemplate":
             return
         metadata = msgspec.convert(document.body.get("metadata") or {}, ObjectMeta)  # the inventory has checked it
@@ -239,8 +227,3 @@ class Census:
             elif kind == "ReplicaSet" and name.endswith(suffix):  # most dumps leave ReplicaSets out
                 owner = "Deployment", namespace, name.removesuffix(suffix)
         return found
-
-
-def _affinities(spec: dict[str, Any]) -> Iterable[object]:
-    affinity: dict[str, object] = spec.get("affinity") or {}
-    return affinity.values()

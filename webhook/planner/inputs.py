@@ -16,7 +16,7 @@ from webhook.manifests.inventory import Workload
 from webhook.manifests.reader import Document, NotChecked, Unreadable, from_objects
 from webhook.planner.census import Census, FoundPod, Identity
 from webhook.planner.demand import read_demands
-from webhook.planner.model import INSTANCE_TYPE, ExistingNode, NodeType, NotModelled, PodGroup, Problem
+from webhook.planner.model import INSTANCE_TYPE, ExistingNode, NodeType, PodGroup, Problem
 
 MAX_PODS = 150_000  # to be placed; the most that Kubernetes supports in one cluster
 Hpa = Literal["min", "max"]
@@ -28,7 +28,6 @@ class Loaded(Struct):
     findings: list[Finding]
     not_checked: list[NotChecked]
     assumptions: list[str]
-    not_modelled: list[NotModelled]
     workloads: dict[str, str]  # by group key: "namespace/name", which several groups may share
     bare_pods: dict[tuple[str | None, str], list[str]]  # by node (None to be placed) and group key: each pod's name
 
@@ -100,7 +99,6 @@ def load(
         inventory.findings,
         inventory.not_checked,
         assumptions,
-        groups.not_modelled,
         groups.workloads,
         groups.bare_pods,
     )
@@ -122,7 +120,6 @@ class _Groups:
         self.bare_pods: dict[tuple[str | None, str], list[str]] = {}
         self.unread_nodes: set[str | None] = set()
         self.assumed: Counter[str] = Counter()
-        self.not_modelled: list[NotModelled] = []
 
     def on(self, node: str | None) -> tuple[PodGroup, ...]:
         return tuple(replace(self._groups[key], count=count) for key, count in self._counts.get(node, {}).items())
@@ -140,8 +137,6 @@ class _Groups:
         key = name if name not in self._groups else f"{name}#{len(self._groups)}"
         self._groups[key] = replace(self._demands[id(template)], key=key, **changes)
         self.workloads[key] = name
-        if id(template) in self._census.preferring:
-            self.not_modelled.append(NotModelled(key, "preferred affinity"))
         return key
 
     def add_pod(self, pod: FoundPod) -> None:

@@ -58,13 +58,17 @@ def on_offer(types: Sequence[NodeType], selector: str = "", max_vcpus: int | Non
     return small
 
 
-def in_zones(problem: Problem, named: Sequence[str]) -> tuple[Problem, Sequence[str]]:
-    """Keep to the named zones. With none named and none in the catalog, also returns the zones that it assumes."""
+def in_zones(problem: Problem, named: Sequence[str], *, anywhere: bool) -> tuple[Problem, Sequence[str]]:
+    """Keep to the named zones, and return any that had to be assumed.
+
+    With `anywhere` the catalog's own zones give way, as the built-in catalog's must for a cluster in another region.
+    """
     assumed: Sequence[str] = ()
+    existing = sorted({zone for node in problem.nodes if (zone := node.labels.get(ZONE))})
+    if anywhere and (named or existing):
+        problem = replace(problem, types=tuple(replace(each, zones=()) for each in problem.types))
     if not named and not any(map(_zones, problem.types)):
-        assumed = sorted({zone for node in problem.nodes if (zone := node.labels.get(ZONE))})
-        if not assumed and any(_needs_zones(group.spec) for group in problem.pods):
-            assumed = _SOME_ZONES
+        assumed = existing or (_SOME_ZONES if any(_needs_zones(group.spec) for group in problem.pods) else ())
     if not (wanted := tuple(dict.fromkeys(named or assumed))):
         return problem, ()
     types = (replace(t, zones=tuple(zone for zone in _zones(t) or wanted if zone in wanted)) for t in problem.types)

@@ -146,6 +146,12 @@ def test_a_daemon_set_holds_its_host_port():
     assert "host port 80/TCP" in unplaced.reason
 
 
+def test_zone_rules_that_involve_a_daemon_set_are_named():
+    old = node("old", pods("db", spec=apart("logs", ZONE)))
+    result = plan(pods("web", spec=spread("logs", ZONE)), nodes=(old,), daemon_sets=(pods("logs", cpu=100),))
+    assert [note.key for note in result.not_modelled] == ["default/logs", "default/web"]
+
+
 def test_reserved_cpus_are_never_exclusive():
     types = (node_type("medium", 4, 1.0, reserved_cpus=2),)
     assert [each.exclusive_cpus for each in plan(pods("web", 4, exclusive_cpus=1), types=types).nodes] == [2, 2]
@@ -169,6 +175,8 @@ def test_fallbacks_are_the_other_types_that_fit_cheapest_first():
         ({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}, "persistent volumes"),
         ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
         ({"schedulerName": "volcano"}, "schedulerName volcano"),
+        ({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}}, "preferred"),
+        ({"topologySpreadConstraints": [{"topologyKey": ZONE, "whenUnsatisfiable": "ScheduleAnyway"}]}, "preferred"),
         (spread("web", "rack"), "topologyKey rack"),
         (apart("web", "rack"), "topologyKey rack"),
         (near("db", ZONE, namespaceSelector={"matchLabels": {"team": "a"}}), "namespaceSelector"),

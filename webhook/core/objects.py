@@ -16,6 +16,10 @@ class Model(Struct, rename="camel", gc=False):
     """Decoded JSON holds no cycles, so the garbage collector need not track it."""
 
 
+class Present(Model):
+    """An object of which only the presence matters."""
+
+
 class OwnerReference(Model):
     kind: str = ""
     name: str = ""
@@ -74,6 +78,7 @@ class NodeSelector(Model):
 
 class NodeAffinity(Model):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: list[Present] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class LabelSelector(Model):
@@ -92,6 +97,7 @@ class PodAffinityTerm(Model):
 
 class PodAffinity(Model):
     required: list[PodAffinityTerm] | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: list[Present] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class Affinity(Model):
@@ -109,10 +115,6 @@ class TopologySpreadConstraint(Model):
     match_label_keys: list[str] | None = None
     node_affinity_policy: str | None = None
     node_taints_policy: str | None = None
-
-
-class Present(Model):
-    """An object of which only the presence matters."""
 
 
 class Volume(Model):

@@ -56,6 +56,9 @@ def read_constraints(spec: PodSpec, namespace: str, labels: Labels, *, settled: 
         return Constraints(host_ports(spec), anti, not_modelled=tuple(skipped))
     together = _terms(affinity.pod_affinity, "pod affinity", namespace, labels, skipped)
     spreads = tuple(_spreads(spec, namespace, labels, skipped))
+    kinds = affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity
+    if any(rules and rules.preferred for rules in kinds):
+        skipped.append("preferred affinity and anti-affinity")
     return Constraints(host_ports(spec), anti, together, spreads, (*skipped, *outside_needs(spec)))
 
 
@@ -144,6 +147,7 @@ def _namespaces(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
 def _spreads(spec: PodSpec, namespace: str, labels: Labels, skipped: list[str]) -> Iterator[Spread]:
     for spread in spec.topology_spread_constraints or ():
         if spread.when_unsatisfiable == "ScheduleAnyway":
+            skipped.append("preferred topology spread (ScheduleAnyway)")
             continue
         if spread.topology_key not in _MODELLED_KEYS:
             skipped.append(f"topology spread over topologyKey {spread.topology_key}")

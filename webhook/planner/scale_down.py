@@ -1,15 +1,17 @@
 """Which nodes can go, and where their pods would land."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 
 from webhook.planner.classes import PodClass
 from webhook.planner.compiled import Compiled, Members
-from webhook.planner.constraints import read_selector
+from webhook.planner.constraints import read_constraints, read_selector
 from webhook.planner.dealing import deal
 from webhook.planner.hosts import bits
-from webhook.planner.model import ExistingNode, Kept, Move, Problem, Progress, Removal, ScaleDown
+from webhook.planner.model import ExistingNode, Kept, Move, NotModelled, Problem, Progress, Removal, ScaleDown
 from webhook.planner.reasons import why_unplaced
 from webhook.planner.scheduler import Node, Scheduler, totals
 
@@ -28,15 +30,21 @@ def scale_down(problem: Problem, progress: Progress | None = None) -> ScaleDown:
             progress("Draining", done, len(candidates))
         reasons[nodes[number].name] = drainer.remove(drainer.scheduler.nodes[number])
 
-    # Of the pods that stay, only anti-affinity bears on those that move.
-    staying = [each for members in compiled.running for each in members if each[1].constraints.not_modelled]
-    notes = [note for note in compiled.not_modelled(staying) if "anti-affinity" in note.constraint and drainer.moved]
+    notes = {*compiled.not_modelled(drainer.moved), *(_unread_bans(compiled) if drainer.moved else ())}
     return ScaleDown(
         tuple(drainer.removals),
         tuple(Kept(name, reason) for name, reason in sorted(reasons.items()) if reason),
         round(sum(removal.price or 0 for removal in drainer.removals), 9),
-        tuple(sorted({*notes, *compiled.not_modelled(drainer.moved)}, key=msgspec.structs.astuple)),
+        tuple(sorted(notes, key=msgspec.structs.astuple)),
     )
+
+
+def _unread_bans(compiled: Compiled) -> Iterator[NotModelled]:
+    """What any running pod forbids bears on the pods that move."""
+    for group, pod in chain.from_iterable(compiled.running):
+        if pod.constraints.not_modelled:
+            for name in read_constraints(group.spec, group.namespace, pod.labels, settled=True).not_modelled:
+                yield NotModelled(group.key, name)
 
 
 def _utilization(node: ExistingNode) -> float:

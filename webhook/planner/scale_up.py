@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, count, islice
+from math import isclose
 
 from webhook.planner.classes import PodClass
 from webhook.planner.compiled import Compiled
@@ -26,6 +27,7 @@ from webhook.planner.repack import repack
 from webhook.planner.scheduler import Node, Scheduler, totals
 
 _FALLBACKS = 5
+_ROUNDING = 1e-7
 
 _Pods = list[tuple[PodGroup, int]]
 
@@ -49,7 +51,7 @@ def scale_up(problem: Problem, progress: Progress | None = None) -> Plan:
         tuple(_planned(compiled, node, names[node.number], added[node]) for node in best.planned),
         tuple(_reused(compiled, node, added[node]) for node in best.nodes if node in added and not node.pool),
         best.cost,
-        min(bound, best.cost),  # they can cross by rounding
+        best.cost if isclose(bound, best.cost, rel_tol=_ROUNDING) else bound,
         draft.cost,
         tuple(Unplaced(group.key, number, reasons[pod]) for pod, group, number in left),
         compiled.not_modelled(chain(compiled.pending, compiled.daemons, *compiled.running)),

@@ -9,8 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from lab.plan_checker import bought_cluster, check_plan, check_scale_down, new_node, read_catalog, workloads
-from lab.plan_workloads import CATALOG, node_types, random_cluster, random_workloads
+from lab.plan_checker import (
+    ZONE,
+    BrokenPlan,
+    bought_cluster,
+    check_plan,
+    check_scale_down,
+    new_node,
+    read_catalog,
+    workloads,
+)
+from lab.plan_workloads import CATALOG, apart, daemon_set, node_types, random_cluster, random_workloads, term, workload
 from webhook.planner.inputs import problem_from_objects
 from webhook.planner.scale_down import scale_down
 from webhook.planner.scale_up import scale_up
@@ -60,6 +69,20 @@ def test_no_pod_is_left_out_that_one_more_node_would_take(seed):
                 for each in plan.unplaced:
                     assert list(cluster.objections(pods[each.key], node)), f"{each} fits {row['name']} in {zone}"
             cluster.remove_node("spare")
+
+
+@pytest.mark.xfail(raises=BrokenPlan, strict=True, reason="the plan names the constraint as not modelled")
+@pytest.mark.parametrize("objects", [random_workloads(120), random_cluster(425) + random_workloads(425)])
+def test_a_plan_is_valid_where_a_zone_rule_counts_a_daemon_sets_pods(objects):
+    plan = planned(objects)
+    assert any("DaemonSet's pods" in each.constraint for each in plan.not_modelled)
+    check_plan(objects, CATALOG, plan)
+
+
+@pytest.mark.xfail(strict=True, reason="the planner reckons with the DaemonSets of every type that it might buy")
+def test_a_pod_that_avoids_a_daemon_sets_zones_gets_a_type_without_it():
+    shy = workload("shy", 1, affinity=apart(term(ZONE, {"name": "disks"})))
+    assert not planned([daemon_set("disks", nodeSelector={"disk": "ssd"}), shy]).unplaced
 
 
 @pytest.mark.parametrize("seed", SEEDS)

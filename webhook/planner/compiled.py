@@ -69,7 +69,7 @@ class Compiled:
 
     def _daemons_banned_from_zones(self) -> set[PodClass]:
         """Pending pods give way to DaemonSets, but running pods and other DaemonSets cannot."""
-        banned = set()
+        banned: set[PodClass] = set()
         for owner in self.classes.all if self.daemons else ():
             for term in owner.constraints.anti_affinity if owner.role != "pending" else ():
                 for position in bits(self.classes.matching(term.selector) if term.zonal else 0):

@@ -82,9 +82,9 @@ def _node_types(rows: list[Row]) -> Iterator[tuple[Row, NodeType]]:
 
 
 def _node_type(row: Row) -> NodeType:
-    name = row.text("name")
-    if not name or not name.isprintable():
-        raise row.error("name", "has a control character" if name else "is empty")
+    name = " ".join(row.text("name").split())
+    if name.lower() in ("", "total", "sum"):
+        raise row.error("name", "is a row of totals; remove it" if name else "is empty")
     vcpus, memory = row.whole("vcpus", 1, 8192), row.whole("memory_mib", _LEAST_MEMORY_MIB, _MOST)
     price = row.dollars("usd_per_hour")
     if not 0 < price <= _MOST:  # price lists write 0 for a type that is not on sale
@@ -106,7 +106,7 @@ def _node_type(row: Row) -> NodeType:
         cpus=vcpus,
         threads_per_core=row.whole("threads_per_core", 1, 8, 0) or None,
     )
-    arch = row.text("arch").lower()
+    arch = _label_value(row, "arch").lower()
     labels = {
         INSTANCE_TYPE: name,
         "kubernetes.io/os": "linux",
@@ -114,13 +114,19 @@ def _node_type(row: Row) -> NodeType:
         _KARPENTER + "cpu": str(vcpus),
         _KARPENTER + "memory": str(memory),
     }
-    labels |= {label: row.text(column) for column, label in _LABEL_COLUMNS.items() if column in row.cells}
+    labels |= {label: _label_value(row, column) for column, label in _LABEL_COLUMNS.items() if column in row.cells}
     if "generation" in row.cells:
         labels[_KARPENTER + "generation"] = str(row.whole("generation", 0, _MOST))
     labels |= {pair[0]: pair[1] for pair in _entries(row, "labels", _PAIR, "key=value")}
     taints = frozenset(Taint(*parts) for parts in _entries(row, "taints", _TAINT, "key=value:NoSchedule"))
     zones = dict.fromkeys(zone for (zone,) in _entries(row, "zones", r"([\w.-]+)", "a zone's name"))
     return NodeType(name, price, allocatable, shape, labels, taints, tuple(zones))
+
+
+def _label_value(row: Row, column: str) -> str:
+    if not re.fullmatch(r"[\w. -]*", text := row.text(column), re.ASCII):
+        raise row.error(column, "cannot be a label's value")
+    return text
 
 
 def _entries(row: Row, column: str, pattern: str, form: str) -> Iterator[tuple[str, ...]]:

@@ -43,13 +43,15 @@ class Row:
         text = self.cells.get(column, "")
         if "\ufffd" in text:
             raise self.error(column, "is not UTF-8; save the file as CSV UTF-8")
+        if not "".join(text.split()).isprintable():
+            raise self.error(column, "has a control character")
         return text
 
     def words(self, column: str) -> list[str]:
         return re.findall(r"[^\s,;|]+", self.text(column))
 
     def flag(self, column: str) -> bool:
-        if (flag := _YES_NO.get(self.text(column).lower())) is None:
+        if (flag := _YES_NO.get(re.sub(r"(?<=[01])[.,]0+$", "", self.text(column).lower()))) is None:
             raise self.error(column, "is neither 1 nor 0 (true, false, yes and no also do)")
         return flag
 
@@ -83,7 +85,7 @@ def read_sheet(data: bytes, required: Sequence[str], optional: Collection[str], 
     text = data.decode(json.detect_encoding(data), "replace")
     delimiter, start, header = _find_header(text, required)
     _check_header(start, header, required, optional)
-    found = []
+    found: list[tuple[int, dict[str, str]]] = []
     for line, cells in _records(text, delimiter, start):
         if not any(cells) or cells[0].startswith("#"):
             continue

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from webhook.planner.packing.problem import TINY, Floats, Ints, Load, Problem, copies_that_fit
+from webhook.planner.packing.problem import TINY, Floats, Ints, Problem, copies_that_fit
 
 _STEERING_DIMENSIONS = 6
 _STEP_OVERHEAD = 12_000  # what a step's numpy calls cost, counted in array cells
@@ -58,11 +58,12 @@ class Filler:
         self.work += 4 * (held.size + limit.size + _STEP_OVERHEAD)
         return bins, held
 
-    def best(self, value: Floats, demand: Ints, tries: int) -> Load:
-        """The best of one round, as often as the demand allows."""
+    def best(self, value: Floats, demand: Ints, tries: int, count: int) -> Ints:
+        """The contents of one round's best bins: up to `count`, all nearly as good as the first."""
         bins, held = self.fill(value, demand, tries)
-        chosen = held[(held @ (value + TINY) / (self.problem.price[bins] + TINY)).argmax()].copy()
-        return self.problem.cheapest(chosen, int(copies_that_fit(demand, chosen)))
+        gain = held @ (value + TINY) / (self.problem.price[bins] + TINY)
+        order = np.argsort(-gain, kind="stable")[:count]
+        return np.asarray(held[order[gain[order] >= 0.985 * gain.max()]])
 
     def _choose_bins(self, worth: Floats, size: Ints, limit: Ints, tries: int) -> Ints:
         """Draws most often the bins whose optimistic value is highest for their price."""

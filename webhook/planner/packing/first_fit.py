@@ -22,7 +22,7 @@ def first_fit(problem: Problem) -> list[Load]:
         needed = nodes + -(-count // most)
         if needed > len(population):
             extra = 2 * needed - len(population)
-            used, held = (np.pad(array, ((0, 0), (0, extra))) for array in (used, held))
+            used, held = np.pad(used, ((0, 0), (0, extra))), np.pad(held, ((0, 0), (0, extra)))
             possible = np.pad(possible, ((0, 0), (0, extra)), constant_values=True)
             population = np.pad(population, (0, extra))
         roomy = (used[dims, :needed].T + size <= capacity.max(axis=0)).all(axis=1)

@@ -15,13 +15,13 @@ class Solution(NamedTuple):
 
 
 class Cover:
-    def __init__(self, rows: int, typical_price: float) -> None:
+    def __init__(self, demand: Floats, typical_price: float) -> None:
         self._unit = typical_price + TINY  # the solver's tolerances are absolute
-        self._rows = np.arange(rows, dtype=np.int32)
-        self._highs = highspy.Highs()
+        self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         for option, setting in (("output_flag", False), ("presolve", "off"), ("simplex_iteration_limit", 20_000)):
             self._highs.setOptionValue(option, setting)
-        self._highs.addRows(rows, np.zeros(rows), np.full(rows, np.inf), 0, self._rows[:0], self._rows[:0], np.zeros(0))
+        empty = np.zeros(0, dtype=np.int32)
+        self._highs.addRows(len(demand), demand, np.full(len(demand), np.inf), 0, empty, empty, np.zeros(0))
         self.work = 0  # in the Filler's units
 
     def add(self, prices: Floats, columns: Floats) -> None:
@@ -33,12 +33,13 @@ class Cover:
             count, prices / self._unit, *bounds, len(row), starts, row.astype(np.int32), columns[owner, row]
         )
 
-    def solve(self, demand: Floats) -> Solution:
+    def solve(self) -> Solution:
         """Callers check what they take from the answer, so one that the solver cut short does no harm."""
         highs = self._highs
-        highs.changeRowsBounds(len(demand), self._rows, demand, np.full(len(demand), np.inf))
         highs.run()
         solution, info = highs.getSolution(), highs.getInfo()
-        self.work += (max(info.simplex_iteration_count, 0) + 20) * (highs.getNumNz() // 3 + 10 * len(demand) + 500)
+        self.work += (max(info.simplex_iteration_count, 0) + 20) * (
+            highs.getNumNz() + highs.getNumRow() ** 2 // 8 + 1000
+        )
         duals = np.maximum(solution.row_dual, 0) * self._unit
         return Solution(info.objective_function_value * self._unit, np.array(solution.col_value), duals)

@@ -66,7 +66,7 @@ class Problem:
 
     @cached_property
     def scale(self) -> Floats:
-        return np.maximum(self.capacity.max(axis=0), 1).astype(np.float64)
+        return np.asarray(np.maximum(self.capacity.max(axis=0), 1), dtype=np.float64)
 
     def cost(self, loads: Iterable[Load]) -> float:
         return math.fsum(self.price[load.bin] * load.repeat for load in loads)

@@ -1,11 +1,10 @@
 """From a greedy packing to a near-optimal one: column generation, rounding, then repacking the worst bins."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
-from webhook.planner.packing.bound import pattern_bound, resource_bound
+from webhook.planner.packing.bound import NARROW, pattern_bound, resource_bound
 from webhook.planner.packing.exact import optimum, parts
 from webhook.planner.packing.fill import Filler
 from webhook.planner.packing.first_fit import first_fit
@@ -14,12 +13,14 @@ from webhook.planner.packing.problem import TINY, Floats, Ints, Load, Problem, c
 
 _GOOD_ENOUGH = 1.003
 _EXACT_PARTS, _RESIDUE_PARTS = 4096, 400
-_MOST_ROWS = 250  # with more shapes the programme converges too slowly, and greedy has small items to choose from
-# Budgets in the Filler's units, of which a core does roughly 100 million a second.
-_GREEDY_WORK = 60_000_000
-_PRICING_WORK = 35_000_000
-_PROOF_WORK = 50_000_000
-_ROUNDING_WORK = 40_000_000
+_FEW_ROWS = 250
+_MOST_ROWS = 600  # with more shapes the programme converges too slowly to help
+_WIDEST = 500_000  # branches times items, in one level of a proof
+# Budgets in the Filler's units, of which a core does roughly 400 million a second.
+_GREEDY_WORK = 120_000_000
+_PRICING_WORK = 50_000_000
+_PROOF_WORK = 600_000_000
+_ROUNDING_WORK = 120_000_000
 _REPACKING_WORK = 30_000_000
 
 
@@ -30,7 +31,7 @@ class _Columns:
         self.problem, self.demand = problem, demand
         self.loads: list[Load] = []
         self._seen: set[tuple[int, bytes]] = set()
-        self.cover = Cover(len(demand), problem.price[-1])
+        self.cover = Cover(demand.astype(np.float64), problem.price[-1])
         alone = np.diag(np.minimum(demand, 1))[demand > 0]  # so that there is always a solution
         bins = (problem.limit[:, demand > 0] > 0).argmax(axis=0).tolist()
         self.add([Load(b, held, 1) for b, held in zip(bins, alone, strict=True)] + loads)
@@ -47,19 +48,16 @@ class _Columns:
             self.cover.add(prices, np.array([load.held for load in new], dtype=np.float64))
         return bool(new)
 
-    def solve(self) -> Solution:
-        return self.cover.solve(self.demand.astype(np.float64))
-
     def generate(self, filler: Filler, work: float, target: float) -> Solution:
         """Adds bargains until the cost reaches `target`, none are found or the work is spent."""
         stop, misses = filler.work + self.cover.work + work, 0
-        solution = self.solve()
+        solution = self.cover.solve()
         while misses < 3 and solution.cost > target and filler.work + self.cover.work < stop:
             bins, held = filler.fill(solution.duals, self.demand, 160)
             gain = held @ solution.duals / (self.problem.price[bins] + TINY)
             best = [row for row in np.argsort(-gain, kind="stable")[:40] if gain[row] > 1.0005]
             if self.add([Load(int(bins[row]), held[row], 1) for row in best]):
-                solution = self.solve()
+                solution = self.cover.solve()
             else:
                 misses += 1
         return solution
@@ -84,15 +82,13 @@ class Search:
             self._start = optimum(problem, problem.count)
             self.bound = problem.cost(self._start)
             return
-        self._start = min(self.first_fit, self._greedy(problem.count, _GREEDY_WORK), key=problem.cost)
-        if not self._is_good(self._start) and len(problem.count) <= _MOST_ROWS:
+        self._start = min(first_fit(problem), self._greedy(problem.count, _GREEDY_WORK), key=problem.cost)
+        # Many shapes make the programme slow, and give greedy enough choice unless the items are large.
+        tolerance = _GOOD_ENOUGH if len(problem.count) <= _FEW_ROWS else 1.02
+        if problem.cost(self._start) > self.bound * tolerance and len(problem.count) <= _MOST_ROWS:
             self._columns = _Columns(problem, problem.count, self._start)
             self._prove(self._columns)
         self.bound = min(self.bound, problem.cost(self._start))  # they can cross by a rounding error
-
-    @cached_property
-    def first_fit(self) -> list[Load]:
-        return first_fit(self.problem)
 
     def best(self, progress: Callable[[str], None]) -> list[Load]:
         if self._best is None:
@@ -111,7 +107,8 @@ class Search:
 
     def _greedy(self, demand: Ints, work: float) -> list[Load]:
         problem, filler = self.problem, self._filler
-        loads, left, stop = [], demand.copy(), filler.work + work
+        loads: list[Load] = []
+        left, stop = demand.copy(), filler.work + work
         revalue_at = np.inf
         while parts(left) > _RESIDUE_PARTS:
             if filler.work > stop + work:
@@ -119,33 +116,47 @@ class Search:
             if left.sum() <= revalue_at:
                 value, revalue_at = resource_bound(problem, left).value, 0.7 * left.sum()
                 filler.work += 150_000
-            tries = int(np.clip(32_000 // np.count_nonzero(left), 8, 64)) // (1 if filler.work < stop else 4)
-            loads.append(load := filler.best(value, left, tries))
-            left -= load.held * load.repeat
+            tries = int(np.clip(32_000 // np.count_nonzero(left), 16, 64))
+            # Buying several of a round's bins is a little worse, and much faster.
+            for held in filler.best(value, left, tries, 1 if filler.work < stop - work / 2 else tries // 3):
+                if repeat := int(copies_that_fit(left, held)):
+                    loads.append(problem.cheapest(held, repeat))
+                    left -= held * repeat
         return loads + optimum(problem, left)
 
     def _prove(self, columns: _Columns) -> None:
         """Solves the pattern programme, and raises the bound as far towards its cost as can be proven."""
         problem = self.problem
         solution = columns.generate(self._filler, _PRICING_WORK, self.bound * _GOOD_ENOUGH)
-        work, width = 0, 50
-        while work < _PROOF_WORK and solution.cost > self.bound * 1.004:
-            proof = pattern_bound(problem, solution.duals, width)
+        work, width, widest = 0, NARROW, _WIDEST // (len(problem.count) + 100)
+        trust, progress_at, gap = 0.5, 0, solution.cost / (self.bound + TINY)
+        while (spent := work + columns.cover.work) < _PROOF_WORK and solution.cost > self.bound * 1.005:
+            if solution.cost < self.bound * (gap - 0.001):
+                progress_at, gap = spent, solution.cost / self.bound
+            elif spent - progress_at > _PROOF_WORK * (0.1 if gap < 1.012 else 0.5):
+                break
+            # The duals swing widely. Halfway to the proven values, a search finds better columns or halves the gap.
+            proof = pattern_bound(problem, solution.duals * trust + self._value * (1 - trust), width)
             work += proof.work
-            if proof.bound > self.bound:
-                self.bound, self._value = proof.bound, solution.duals
-            valid = [load for load in proof.bargains if not problem.clash[load.held > 0][:, load.held > 0].any()]
-            before = solution.cost
-            if columns.add(valid):
-                solution = columns.solve()
-            if solution.cost > before * 0.999:
-                width *= 3
+            if raised := proof.bound > self.bound * 1.0001:
+                self.bound, self._value = proof.bound, proof.value
+            if columns.add(proof.bargains):
+                before, solution = solution.cost, columns.cover.solve()
+                if width > NARROW:  # width is wasted while the programme still moves
+                    width = min(width * 3 // 2, widest) if solution.cost > before * 0.9997 else width * 2 // 3 + NARROW
+            elif not raised:
+                if width == widest and trust == 1:
+                    break
+                # The duals alone value many items at nothing, which leaves less to search.
+                width, trust = min(width * 4, widest), 1.0 if width > NARROW else trust
+            if raised:
+                trust = 0.5
 
     def _round(self, columns: _Columns) -> list[Load]:
         """Buys what the programme is surest of, and solves it again for the rest."""
         problem, filler = self.problem, self._filler
         loads, left, stop = [], problem.count.copy(), filler.work + _ROUNDING_WORK
-        solution = columns.solve()
+        solution = columns.cover.solve()
         while True:
             order = np.argsort(-solution.amounts, kind="stable")
             share = max(1, int(solution.amounts.sum() / 12))
@@ -158,7 +169,7 @@ class Search:
                     loads.append(problem.cheapest(held, repeat))
                     left = left - held * repeat
             if parts(left) <= _RESIDUE_PARTS or filler.work > stop:
-                return loads + self._greedy(left, _GREEDY_WORK / 4)
+                return loads + self._greedy(left, _GREEDY_WORK / 2)
             columns = _Columns(problem, left, columns.useful(solution))
             floor = resource_bound(problem, left).bound
             solution = columns.generate(filler, (stop - filler.work) / 15, floor * _GOOD_ENOUGH)

@@ -33,7 +33,7 @@ def test_wheel_works_outside_the_checkout(tmp_path):
     uv, scripts = (sys.executable, "-m", "uv"), tmp_path / "venv" / "bin"
     run(*uv, "build", ROOT, "--python", sys.executable, "--out-dir", tmp_path)
     run(*uv, "venv", "--python", sys.executable, "venv")
-    wheel = f"podqos-{__version__}-py3-none-any.whl"
+    wheel = f"./podqos-{__version__}-py3-none-any.whl[plan]"
     run(*uv, "pip", "install", "--python", scripts / "python", "-c", ROOT / "requirements" / "runtime.txt", wheel)
 
     assert "preview" in run(scripts / "podqos", "--help")

@@ -99,6 +99,8 @@ enforcer:
   maskedFolders: [pods, pki, checkpoints, plugins, plugins_registry, device-plugins, pod-resources]
   # For the host fence on cgroup v1, and for `podqos status --intruders`.
   hostPID: true
+  # Where the runtime offers NRI, values are in place before a container's first instruction.
+  nri: true
   metricsPort: 9465
   # Values stay in force while an enforcer is away, so many can be replaced at once.
   maxUnavailable: 25%

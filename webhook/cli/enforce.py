@@ -14,6 +14,7 @@ def enforce(
     once: Annotated[bool, Option("--once", help="Make one pass and print what is in force, as JSON.")] = False,
     observe: Annotated[bool, Option("--observe", help="Report, but write nothing.")] = False,
     restore: Annotated[bool, Option("--restore", help="Put back every original value, and exit.")] = False,
+    nri: Annotated[bool, Option(help="Use the runtime's NRI socket, where there is one.")] = True,
     node_name: Annotated[str | None, Option(envvar="NODE_NAME", help="Without it, the host name.")] = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -33,6 +34,8 @@ def enforce(
     from webhook.enforcer import loop
     from webhook.enforcer.enforcer import Enforcer
     from webhook.enforcer.host import Paths
+    from webhook.enforcer.nri.plugin import Plugin
+    from webhook.enforcer.nri.replies import Replies
     from webhook.service.logs import configure_logs
 
     if observe and restore:
@@ -44,6 +47,11 @@ def enforce(
     if restore:
         result, problems = enforcer.restore()
         problems += [f"{knob} of {cgroup}: {each.detail}" for (cgroup, knob), each in result.differences.items()]
+        if enforcer.journal.record.stored and enforcer.paths.nri:
+            try:
+                Plugin(enforcer.paths.nri, Replies(enforcer, lambda: None)).converse(once=True)
+            except (OSError, ValueError) as error:
+                problems.append(f"the runtime holds values from NRI, and would bring them back at a resize: {error}")
         for problem in problems:
             say(f"not restored: {problem}")
         say(f"Restored {result.writes} values.")
@@ -55,6 +63,7 @@ def enforce(
         policy=policy,
         own_namespace=own_namespace,
         observe=observe,
+        nri=nri,
         metrics_host=metrics_host,
         metrics_port=metrics_port,
         status_port=status_port,

@@ -43,7 +43,7 @@ def _print_remarks(indent: str, problems: Iterable[str], notes: Iterable[str]) -
 
 
 def _print_node(node: NodeReport, *, wide: bool) -> None:
-    facts = [f"enforcement {node.enforcement}", f"cgroup v{node.cgroup_version}"]
+    facts = [f"enforcement {node.enforcement}", f"cgroup v{node.cgroup_version}", f"path {node.path}"]
     if wide:
         facts += [f"{node.cgroup_driver} driver", f"CPU policy {node.cpu_policy or 'unknown'}"]
         facts += [f"protection {node.protection}", f"policy {node.policy_hash}"]

@@ -46,6 +46,7 @@ class NodeReport(Report, kw_only=True):
     cgroup_driver: str
     cpu_policy: str | None
     protection: str
+    path: Literal["nri", "loop"] = "loop"  # how a new container gets its values
     reserved_bytes: int
     protected_bytes: int
     exclusive_cpus: str

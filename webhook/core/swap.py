@@ -95,6 +95,12 @@ def _unasked(
     return Swap(least, most, _SHARE[rules.swap_formula])
 
 
+def kubelet_swap(container: ContainerResources, qos_class: QosClass, node: Shape) -> Size:
+    """What a LimitedSwap kubelet gives a container that is not system-critical."""
+    request = ceil_units(container.requests.get("memory", 0))
+    return _unasked(container, request, request, qos_class, (node, node), Rules(swap_formula="kubelet")).most or 0
+
+
 def _size(ask: Ask) -> Size:
     return ask.value if isinstance(ask.value, int) else UNLIMITED if ask.value == UNLIMITED else 0
 

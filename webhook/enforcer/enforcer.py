@@ -1,5 +1,6 @@
 """One pass: read the node, work out the wanted state, apply it."""
 
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,16 +10,17 @@ from msgspec import Struct
 from webhook.core.cpuset import parse_cpus
 from webhook.core.decide import Cluster
 from webhook.core.defaulting import DEFAULT_VERSION, parse_version
-from webhook.core.nodes import NodeIndex, NodeInfo, Shape
+from webhook.core.nodes import NodeIndex, NodeInfo
 from webhook.core.objects import Node
 from webhook.core.policy import Enforcement, Policy
 from webhook.core.quantity import ceil_units, parse_milli
 from webhook.enforcer import kubelet
+from webhook.enforcer.announced import adopt, expect
 from webhook.enforcer.backoff import Backoff
 from webhook.enforcer.cgroups import MAX, Knob, as_number, open_cgroups
 from webhook.enforcer.host import Machine, Paths, read_machine
 from webhook.enforcer.host_cpuset import HostCpuset
-from webhook.enforcer.journal import Journal
+from webhook.enforcer.journal import Journal, Stored
 from webhook.enforcer.pods import Due, NodePod, decide_due, locate, owner
 from webhook.enforcer.reconcile import Reconciler, Result
 from webhook.enforcer.systemd import Systemd
@@ -37,6 +39,17 @@ class Inputs(Struct, frozen=True):
     own_namespace: str | None = None
 
 
+class Plan(Struct):
+    mode: Enforcement
+    node: NodeState
+    wanted: Wanted
+    problems: list[str]
+
+    @property
+    def acting(self) -> bool:
+        return self.mode in ("admitted", "all") and bool(self.node.tree.root)
+
+
 class Pass(Struct):
     node_name: str
     mode: Enforcement
@@ -48,6 +61,7 @@ class Pass(Struct):
     notes: list[str]
     strays: set[str]  # ids of containers that run outside their pod's cgroup
     journal_entries: int
+    nri: bool = False
 
 
 class Enforcer:
@@ -56,6 +70,7 @@ class Enforcer:
         self.cgroups = open_cgroups(paths.cgroups)
         self.journal = Journal(paths.state)
         self.backoff = Backoff()
+        self.lock = threading.Lock()
         self.cpu_manager = kubelet.StateFile(
             paths.kubelet / "cpu_manager_state", kubelet.parse_cpu_manager_state, optional=False
         )
@@ -70,23 +85,38 @@ class Enforcer:
         self._context: object = None
         self._due: dict[str, tuple[object, Due]] = {}
 
+    def plan(self, inputs: Inputs, new: dict[str, Stored] | None = None) -> Plan:
+        """Call it with `lock` held. CPUs are assigned here, so the loop and NRI cannot give one twice."""
+        problems: list[str] = []
+        node, admitted = self._read_node(inputs, new or {}, problems)
+        mode = "observe" if self._observe or not self.journal.loaded else node.rules.enforcement or "admitted"
+        plan = Plan(mode, node, Wanted() if mode == "restore" else wanted_state(node), problems)
+        if mode == "restore":
+            self.journal.update({}, set())
+        elif plan.acting:
+            self.journal.update(plan.wanted.pins, admitted)
+        return plan
+
     def run_pass(self, inputs: Inputs) -> Pass:
         problems = []
-        if not self.journal.loaded or self._observe:  # an observer follows the enforcer that owns the journal
-            try:
-                self.journal.load()
-            except ValueError as error:
-                problems.append(str(error))
-        node, admitted = self._read_node(inputs, problems)
-        mode = "observe" if self._observe or not self.journal.loaded else node.rules.enforcement or "admitted"
-        wanted = Wanted() if mode == "restore" else wanted_state(node)
+        with self.lock:  # and not while writing: systemd can take longer than the runtime waits for NRI
+            if not self.journal.loaded or self._observe:  # an observer follows the enforcer that owns the journal
+                try:
+                    self.journal.load()
+                except ValueError as error:
+                    problems.append(str(error))
+            plan = self.plan(inputs)
+            mode, node, wanted = plan.mode, plan.node, plan.wanted
+            if mode != "observe":
+                adopt(self.journal, node.tree)
+        problems += plan.problems
         reconciler = self._reconciler(node.machine)
         if mode == "observe":
             reconciler.observe(wanted.values)
         elif mode == "restore":
-            problems += self._enforce(reconciler, wanted, set(), None)
+            problems += self._enforce(reconciler, wanted, None)
         elif node.tree.root:
-            problems += self._enforce(reconciler, wanted, admitted, node)
+            problems += self._enforce(reconciler, wanted, node)
         else:
             problems.append(f"found no kubepods cgroup under {self.paths.cgroups}")
         name, notes = inputs.node.metadata.name or "", [_OWNS_SWAP] if self._overrides_kubelet(wanted) else []
@@ -113,15 +143,17 @@ class Enforcer:
     def restore(self) -> tuple[Result, list[str]]:
         """Needs neither a policy nor the API server."""
         self.journal.load()
+        self.journal.update({}, set())
+        adopt(self.journal, scan(self.cgroups))
         reconciler = self._reconciler(read_machine(self.paths))
-        problems = self._enforce(reconciler, Wanted(), set(), None)
+        problems = self._enforce(reconciler, Wanted(), None)
         return reconciler.result, problems
 
     def _reconciler(self, machine: Machine) -> Reconciler:
         online = machine.topology.online
         return Reconciler(self.cgroups, self._systemd, self.journal, self.backoff, online, time.monotonic())
 
-    def _enforce(self, reconciler: Reconciler, wanted: Wanted, admitted: set[str], node: NodeState | None) -> list[str]:
+    def _enforce(self, reconciler: Reconciler, wanted: Wanted, node: NodeState | None) -> list[str]:
         """With no `node`, nothing is held back: everything is restored."""
         strangers = {uid: pod.path for uid, pod in node.tree.pods.items() if uid not in node.pods} if node else {}
         unknown = tuple(strangers.values())
@@ -141,7 +173,6 @@ class Enforcer:
         except OSError as error:
             problems.append(f"cannot make a cpuset for host daemons: {error.strerror}")
         try:
-            self.journal.update(wanted.pins, admitted)
             reconciler.enforce(wanted.values, held)
         except OSError as error:
             return [*problems, f"cannot write {self.journal.path}, so nothing is changed: {error.strerror}"]
@@ -152,10 +183,11 @@ class Enforcer:
             problems.append(f"cannot move host daemons between cpusets: {error.strerror}")
         return [*problems, *filter(None, [reconciler.result.systemd_error])]
 
-    def _read_node(self, inputs: Inputs, problems: list[str]) -> tuple[NodeState, set[str]]:
+    def _read_node(self, inputs: Inputs, new: dict[str, Stored], problems: list[str]) -> tuple[NodeState, set[str]]:
         """Also returns the pods that have been seen with a decision."""
         machine = self._machine = read_machine(self.paths, self._machine)
         tree, names = scan(self.cgroups), kubelet.read_links(self.paths.links)
+        expect(self.journal.record.stored, new, tree, names)
         for file in (self.cpu_manager, self.allocations, self.config):
             file.refresh()
             problems += filter(None, [file.error])
@@ -194,7 +226,7 @@ class Enforcer:
                 pod.path: as_number(entry.ours[-1])
                 for uid, pod in tree.pods.items()
                 if uid not in pods
-                for knob, entry in self.journal.record.values.get(pod.path, {}).items()
+                for knob, entry in list(self.journal.record.values.get(pod.path, {}).items())
                 if knob != "cpus"
             },
             foreign_reservations=set(self._reserved_by_others(managed, tree)) if v2 else set(),
@@ -210,7 +242,7 @@ class Enforcer:
         version = DEFAULT_VERSION
         with suppress(ValueError):
             version = parse_version(inputs.node.status.node_info.kubelet_version)
-        info = NodeInfo(meta.name or "", Shape(machine.memory, machine.swap), meta.labels or {}, described=True)
+        info = NodeInfo(meta.name or "", machine.shape, meta.labels or {}, described=True)
         cluster = Cluster(version, NodeIndex([info]), own_namespace=inputs.own_namespace)
         earlier, self._due = self._due, {}
         fresh = self._context != (context := (inputs.policy, info, version))
@@ -232,9 +264,14 @@ class Enforcer:
     def _reserved_by_others(self, containers: list[str], tree: Tree) -> Iterable[str]:
         """A kubelet with MemoryQoS has set these before we ever see them."""
         values = self.journal.record.values
+        ours = {
+            tree.pods[each.uid].containers.get(key)
+            for key, each in self.journal.record.stored.items()
+            if each.uid in tree.pods and not each.adopted and each.values.keys() & {"low", "min"}
+        }
         for cgroup in containers:
             entries = values.get(cgroup, ())
-            if "low" not in entries and "min" not in entries:
+            if "low" not in entries and "min" not in entries and cgroup not in ours:
                 inner = tree.inner.get(cgroup, cgroup)
                 with suppress(OSError):
                     if self.cgroups.read(inner, "low") != "0" or self.cgroups.read(inner, "min") != "0":

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec import Struct
 
 from webhook.core.cpuset import CpuSet, parse_cpus
+from webhook.core.nodes import Shape
 
 
 class Paths(Struct, frozen=True):
@@ -17,6 +18,7 @@ class Paths(Struct, frozen=True):
     bus: Path
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
+    nri: Path | None = None
 
     @classmethod
     def under(cls, root: Path, kubelet: Path) -> Self:
@@ -26,6 +28,7 @@ class Paths(Struct, frozen=True):
             root / "var/log/containers",
             root / "run/podqos",
             root / "run/dbus/system_bus_socket",
+            nri=root / "run/nri/nri.sock",
         )
 
     @property
@@ -48,6 +51,10 @@ class Machine(Struct, frozen=True):
     swap: int
     multi_generation_lru: bool
     topology: Topology
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.memory, self.swap)
 
 
 def read_machine(paths: Paths, earlier: Machine | None = None) -> Machine:

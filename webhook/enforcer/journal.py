@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -10,6 +12,7 @@ from msgspec import Struct
 from webhook.core.cpuset import format_cpus, parse_cpus
 from webhook.enforcer.allocation import Pins
 from webhook.enforcer.cgroups import Knob, as_number
+from webhook.enforcer.kubelet import ContainerName
 
 VERSION = 1
 
@@ -20,11 +23,22 @@ class Entry(Struct, omit_defaults=True, gc=False):
     told: bool = True  # False while the file holds a value that systemd does not know of
 
 
+class Stored(Struct, gc=False):
+    """What the runtime holds for a container through NRI, and applies again at each of its updates."""
+
+    uid: str
+    name: ContainerName
+    at: float  # when it was created, on the monotonic clock
+    values: dict[Knob, Entry]
+    adopted: list[str] = []  # its cgroups, once the loop has seen them
+
+
 class Record(Struct):
     version: int = VERSION
     values: dict[str, dict[Knob, Entry]] = {}
     pins: dict[str, str] = {}
     admitted: set[str] = set()  # pods seen with a decision, which cannot leave by removing it
+    stored: dict[str, Stored] = {}  # by container id
 
 
 class _Header(Struct):
@@ -35,10 +49,13 @@ def parse_journal(data: bytes) -> Record:
     if (version := msgspec.json.decode(data, type=_Header).version) != VERSION:
         raise ValueError(f"it has version {version}, from another release of podqos")
     record = msgspec.json.decode(data, type=Record)
-    for cgroup, entries in record.values.items():
+    for cgroup in record.values:
         if not cgroup or "\0" in cgroup or {"", ".."} & set(cgroup.split("/")):
             raise ValueError("it names a path that is no cgroup")
+    for entries in (*record.values.values(), *(stored.values for stored in record.stored.values())):
         for knob, entry in entries.items():
+            if not entry.ours:
+                raise ValueError("an entry has no value")
             for value in (entry.original, *entry.ours):
                 parse_cpus(value) if knob == "cpus" else as_number(value)
     for cpus in record.pins.values():
@@ -54,6 +71,7 @@ class Journal:
         self.record = Record()
         self.loaded = False
         self.dirty = False
+        self._saving = threading.Lock()
 
     def lock(self) -> None:
         """Held until the process ends, however it ends."""
@@ -86,13 +104,40 @@ class Journal:
         if (written, admitted) != (self.record.pins, self.record.admitted):
             self.record.pins, self.record.admitted, self.dirty = written, admitted, True
 
+    def store(self, container_id: str, stored: Stored) -> None:
+        """It replaces any earlier attempt at the same container that never started."""
+        earlier = self.record.stored.items()
+        self.drop_stored([key for key, e in earlier if e.uid == stored.uid and e.name == stored.name and not e.adopted])
+        self.record.stored[container_id], self.dirty = stored, True
+
+    def drop_stored(self, container_ids: Iterable[str]) -> None:
+        for container_id in container_ids:
+            del self.record.stored[container_id]
+            self.dirty = True
+
+    def in_force(self, stored: Stored, knob: Knob) -> Entry | None:
+        """The loop's entry for a stored value, until it has undone it."""
+        found = (self.record.values.get(cgroup, {}).get(knob) for cgroup in stored.adopted)
+        return next(filter(None, found), None)
+
+    @property
+    def undone_but_stored(self) -> bool:
+        stored = list(self.record.stored.values())
+        return any(not self.in_force(each, knob) for each in stored for knob in list(each.values))
+
     def save(self) -> None:
-        if not self.dirty:
-            return
-        if self.record == Record():
-            self.path.unlink(missing_ok=True)
-        else:
-            fresh = self.path.with_suffix(".new")
-            fresh.write_bytes(msgspec.json.encode(self.record))
-            fresh.replace(self.path)
-        self.dirty = False
+        """Both the loop and the NRI plugin save. Encoding holds the GIL, so it sees the record whole."""
+        with self._saving:
+            if not self.dirty:
+                return
+            self.dirty = False
+            try:
+                if self.record == Record():
+                    self.path.unlink(missing_ok=True)
+                else:
+                    fresh = self.path.with_suffix(".new")
+                    fresh.write_bytes(msgspec.json.encode(self.record))
+                    fresh.replace(self.path)
+            except BaseException:
+                self.dirty = True
+                raise

@@ -20,6 +20,8 @@ from webhook.enforcer.enforcer import Enforcer, Inputs, Pass
 from webhook.enforcer.events import Recorder, standing_events
 from webhook.enforcer.intruders import find_intruders
 from webhook.enforcer.metrics import Metrics
+from webhook.enforcer.nri.plugin import Plugin
+from webhook.enforcer.nri.replies import Replies
 from webhook.enforcer.pods import NodePod
 from webhook.enforcer.report import node_report, troubles
 from webhook.manifests.policy_file import load_policy
@@ -37,6 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     policy: Path | None
     own_namespace: str | None
     observe: bool
+    nri: bool = True
     metrics_host: str
     metrics_port: int
     status_port: int
@@ -84,6 +87,8 @@ class Loop:
             client, "/api/v1/pods", NodePod, on_list=self._on_pods, on_event=self._on_pod, query=pods
         )
         self._metrics = Metrics(enforcer.cgroups, self._pod_watch.age)
+        socket = enforcer.paths.nri if settings.nri and not settings.observe else None
+        self._plugin = Plugin(socket, Replies(enforcer, self._inputs), self._changes.wake) if socket else None
 
     def run(self) -> None:
         """Stopping changes nothing on the node, so a restart or an upgrade disturbs no pod."""
@@ -115,12 +120,17 @@ class Loop:
         error = self._policy.error
         return self._policy.poll() or self._policy.error != error
 
+    def _inputs(self) -> Inputs | None:
+        if not (self._node and self._pod_watch.synced):
+            return None
+        return Inputs(self._policy.value, self._node, self._pods.copy(), self._settings.own_namespace)
+
     def _turn(self) -> float:
         """Returns how long the next pass can wait."""
-        if not (self._node and self._pod_watch.synced):  # with nothing to go by, hold still
+        if (inputs := self._inputs()) is None:  # with nothing to go by, hold still
             return RETRY_SECONDS
         try:
-            return self.step(Inputs(self._policy.value, self._node, self._pods.copy(), self._settings.own_namespace))
+            return self.step(inputs)
         except Exception:
             _log.exception("the pass failed")
             return RETRY_SECONDS
@@ -128,6 +138,8 @@ class Loop:
     def step(self, inputs: Inputs) -> float:
         with self._metrics.seconds.time():
             done = self._enforcer.run_pass(inputs)
+            if self._plugin and self._enforcer.journal.loaded:
+                self._steer(self._plugin, done)
             again = self._changes.follow(self._enforcer, done)
             refused = self._policy.error and f"the policy is refused, and the last good one stays: {self._policy.error}"
             done.problems += filter(None, [refused, self._changes.problem])
@@ -138,6 +150,17 @@ class Loop:
         now = time.monotonic()
         delay = 0 if again else RETRY_SECONDS if done.problems else RESYNC_SECONDS
         return min(delay, (self._enforcer.backoff.next_due(now) or now + delay) - now)
+
+    def _steer(self, plugin: Plugin, done: Pass) -> None:
+        journal = self._enforcer.journal
+        if done.mode != "observe" or journal.record.stored:
+            plugin.start()
+        done.nri = plugin.synchronized
+        # Once we are gone, the runtime would bring back what it has stored at the container's next update.
+        if done.mode == "restore" and journal.undone_but_stored:
+            plugin.resynchronize()
+        if plugin.may_answer:
+            done.journal_entries += len(journal.record.stored)
 
     def _stop(self, *_: object) -> None:
         self._stopping = True

@@ -40,6 +40,18 @@ class Result(Struct):
     systemd_error: str | None = None
 
 
+def resolve(want: Want, original: str) -> str:
+    if want.mode == "at least":
+        return max(want.value, original, key=as_number)
+    if want.mode == "within" and original:
+        return format_cpus(parse_cpus(want.value) & parse_cpus(original))
+    return want.value
+
+
+def no_lower_than_used(swap: str, observed: str, used: int) -> str:
+    return in_pages(max(as_number(swap), min(used, as_number(observed))))
+
+
 class Reconciler:
     """One pass. What outlives it is in the journal and the backoff."""
 
@@ -58,7 +70,7 @@ class Reconciler:
     def observe(self, wanted: dict[str, dict[Knob, Want]]) -> None:
         for cgroup, knob, want, observed in self._read(wanted):
             entry = self._values.get(cgroup, {}).get(knob)
-            value = self._resolve(want, entry.original if entry else observed)
+            value = resolve(want, entry.original if entry else observed)
             if value != (observed or format_cpus(self._online)):
                 self.result.differences[cgroup, knob] = Difference("observing", "podqos is only observing this node")
 
@@ -96,7 +108,7 @@ class Reconciler:
         key, drift = (cgroup, knob), observed not in entry.ours
         if drift and want.host and knob == "cpus" and (stated := self._stated_cpus(cgroup)) not in ("", *entry.ours):
             entry.original, self._journal.dirty = stated, True  # the operator has changed their own set
-        value = self._resolve(want, entry.original)
+        value = resolve(want, entry.original)
         if knob == "cpus" and not value:
             self.result.differences[key] = Difference("unsupported", "all of its own CPUs are exclusive to containers")
             value = entry.original or observed
@@ -105,7 +117,7 @@ class Reconciler:
         if knob == "swap" and as_number(value) < as_number(observed) and (used := self._swap_used(cgroup)):
             if used > as_number(value):
                 self.result.differences[key] = Difference("pending", _PENDING)
-            value = in_pages(max(as_number(value), min(used, as_number(observed))))
+            value = no_lower_than_used(value, observed, used)
         if value == observed:
             self._note(entry, value)
             entry.ours = [value]
@@ -128,13 +140,6 @@ class Reconciler:
         if self._cgroups.version == 1 and parent and observed in parent.ours:
             return parent.original  # it copied the set while the parent was fenced
         return "" if parse_cpus(observed) == self._online else observed
-
-    def _resolve(self, want: Want, original: str) -> str:
-        if want.mode == "at least":
-            return max(want.value, original, key=as_number)
-        if want.mode == "within" and original:
-            return format_cpus(parse_cpus(want.value) & parse_cpus(original))
-        return want.value
 
     def _undo(self, cgroup: str, knob: Knob, entry: Entry) -> _Change | None:
         key = cgroup, knob

@@ -101,6 +101,7 @@ def node_report(done: Pass, cgroups: Cgroups) -> NodeReport:
         cgroup_driver="systemd" if node.tree.root.endswith(".slice") else "cgroupfs",
         cpu_policy=None if node.cpu_manager is None else "static" if node.cpu_manager.static else "none",
         protection=node.protection,
+        path="nri" if done.nri else "loop",
         reserved_bytes=wanted.reserved_bytes,
         protected_bytes=wanted.protected_bytes,
         exclusive_cpus=format_cpus(wanted.exclusive),

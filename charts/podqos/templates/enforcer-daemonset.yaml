@@ -24,6 +24,9 @@ spec:
             - --host-root=/host
             - --metrics-host=$(POD_IP)
             - --metrics-port={{ $own.metricsPort }}
+            {{- if not $own.nri }}
+            - --no-nri
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -36,6 +39,9 @@ spec:
             - {name: cgroups, mountPath: /host/sys/fs/cgroup}
             - {name: journal, mountPath: /host/run/podqos}
             - {name: dbus, mountPath: /host/run/dbus, readOnly: true}
+            {{- if $own.nri }}
+            - {name: nri, mountPath: /host/run/nri, readOnly: true}
+            {{- end }}
             - {name: container-names, mountPath: /host/var/log/containers, readOnly: true}
             # Without propagation this would keep other pods' volumes mounted after the kubelet lets go of them.
             - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
@@ -51,6 +57,10 @@ spec:
         - {name: journal, hostPath: {path: /run/podqos, type: DirectoryOrCreate}}
         # A node without systemd has no such folder.
         - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}
+        {{- if $own.nri }}
+        # The folder, because the runtime makes its socket anew at each start.
+        - {name: nri, hostPath: {path: /var/run/nri, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: container-names, hostPath: {path: /var/log/containers, type: Directory}}
         # The whole folder, because the kubelet replaces its state files and a mounted file would go stale.
         - {name: kubelet, hostPath: {path: {{ $own.kubeletDir | quote }}, type: Directory}}

@@ -1,0 +1,183 @@
+"""What to tell the runtime: the same wanted state that the loop applies, journalled before it is sent."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+
+from webhook.core.cpuset import format_cpus, parse_cpus
+from webhook.core.swap import kubelet_swap
+from webhook.enforcer.cgroups import Knob, as_number, in_pages
+from webhook.enforcer.enforcer import Enforcer, Inputs, Plan
+from webhook.enforcer.host import read_machine
+from webhook.enforcer.journal import Entry, Stored
+from webhook.enforcer.kubelet import Config, ContainerName
+from webhook.enforcer.reconcile import no_lower_than_used, resolve
+from webhook.enforcer.wanted import Want
+
+# The runtime gives a call 2 s, and holds up every other container meanwhile.
+POD_SECONDS = 0.7
+LOCK_SECONDS = 0.8
+
+Values = dict[Knob, str]
+
+
+class Creation(Struct, frozen=True):
+    id: str
+    uid: str
+    name: ContainerName
+    given: Values  # as much of what the kubelet has set as the runtime shows
+
+
+class Replies:
+    def __init__(self, enforcer: Enforcer, inputs: Callable[[], Inputs | None]) -> None:
+        """While `inputs` gives none, nothing is wanted, and replies only take back what has been undone."""
+        self._enforcer = enforcer
+        self._journal = enforcer.journal
+        self._inputs = inputs
+        self._taken_back: list[tuple[str, Knob]] = []
+
+    def create(self, new: Creation) -> Values:
+        deadline = time.monotonic() + POD_SECONDS
+        # A static pod's UID has no dashes, and its mirror may be long in coming.
+        while (inputs := self._inputs()) and "-" in new.uid and new.uid not in inputs.pods:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.02)
+        stored = Stored(new.uid, new.name, time.monotonic(), {})
+        with self._planning({new.id: stored}) as plan:
+            if not (plan and plan.acting and new.uid in plan.node.tree.pods):
+                return {}
+            for knob, want in self._wants_at_start(plan, new).items():
+                original = self._original(plan, new, knob)
+                if value := resolve(want, original):
+                    stored.values[knob] = Entry(original, [value])
+            if stored.values:
+                self._journal.store(new.id, stored)
+        return {knob: entry.ours[-1] for knob, entry in stored.values.items()}
+
+    def update(self, container_id: str) -> Values:
+        """Always with every value: the runtime applies all that it has stored, and the kubelet's swap."""
+        with self._planning() as plan:
+            running = _running(plan).get(container_id)
+            # Naming the container would make older runtimes drop the kubelet's new reservation.
+            if plan and running and running[2] in plan.node.foreign_reservations:
+                return {}
+            return self._values(plan, container_id, running)
+
+    def synchronize(self, alive: set[str]) -> dict[str, Values]:
+        """Only for containers whose stored values are out of date, so that a restart of ours touches none."""
+        updates = {}
+        with self._planning() as plan:
+            stored, running = self._journal.record.stored, _running(plan)
+            self._journal.drop_stored(stored.keys() - alive)
+            for key in sorted(alive):
+                before = {knob: entry.ours[-1] for knob, entry in stored[key].values.items()} if key in stored else {}
+                if (values := self._values(plan, key, running.get(key))) != before:
+                    updates[key] = values
+        return updates
+
+    def delivered(self) -> None:
+        """Originals are forgotten only once the runtime has been sent them."""
+        if self._taken_back:
+            with self._enforcer.lock:
+                for container_id, knob in self._taken_back:
+                    if stored := self._journal.record.stored.get(container_id):
+                        stored.values.pop(knob, None)
+                        self._journal.drop_stored(() if stored.values else [container_id])
+                self._journal.dirty = True
+                self._journal.save()
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._taken_back = []
+
+    @contextmanager
+    def _planning(self, announced: dict[str, Stored] | None = None) -> Iterator[Plan | None]:
+        self.abandon()
+        if not self._enforcer.lock.acquire(timeout=LOCK_SECONDS):
+            raise TimeoutError("a pass is holding the journal")
+        try:
+            inputs = self._inputs()
+            yield self._enforcer.plan(inputs, announced) if inputs else None
+            self._journal.save()
+        finally:
+            self._enforcer.lock.release()
+
+    def _wants_at_start(self, plan: Plan, new: Creation) -> dict[Knob, Want]:
+        node, exclusive = plan.node, plan.wanted.exclusive
+        pod = node.tree.pods[new.uid]
+        wants = _wants(plan, pod.containers[new.id])
+        kubelet_reserves = (self._enforcer.config.value or Config()).memory_reservation_policy == "TieredReservation"
+        if kubelet_reserves or node.foreign_reservations or {new.given.get(k, "0") for k in ("low", "min")} != {"0"}:
+            wants.pop(node.protection, None)  # the loop will see whether to yield
+        # A shared container inherits its CPUs, unless its pod is so new that the loop has yet to narrow it.
+        inherits = plan.wanted.pins and "cpus" not in wants
+        if inherits and exclusive & parse_cpus(self._enforcer.cgroups.effective_cpus(pod.path)):
+            wants["cpus"] = Want(format_cpus(node.machine.topology.online - exclusive), "within")
+        return wants
+
+    def _original(self, plan: Plan, new: Creation, knob: Knob) -> str:
+        """What the container would have had. Runtimes with NRI before 0.10 do not show the kubelet's figure."""
+        if knob in new.given:
+            value = new.given[knob]
+            return format_cpus(parse_cpus(value)) if knob == "cpus" else in_pages(as_number(value))
+        if knob != "swap" or not (self._enforcer.config.value or Config()).limited_swap:
+            return "0"
+        due, machine = plan.node.pods[new.uid].due, plan.node.machine
+        resources = due.containers[new.name.container].resources
+        return in_pages(0 if due.is_static else kubelet_swap(resources, due.decision.qos_class, machine.shape))
+
+    def _values(self, plan: Plan | None, key: str, running: tuple[str, str, str] | None) -> Values:
+        record, cgroups = self._journal.record, self._enforcer.cgroups
+        stored = record.stored.get(key)
+        values: Values = {}
+        if plan and plan.acting and running:
+            uid, container, cgroup = running
+            meta = plan.node.pods[uid].due.pod.meta
+            stored = stored or Stored(uid, ContainerName(meta.name or "", meta.namespace or "", container), 0, {})
+            for knob, want in _wants(plan, cgroup).items():
+                with suppress(OSError):  # it has ended, or has yet to start
+                    observed = cgroups.read(cgroup, knob)
+                    known = record.values.get(cgroup, {}).get(knob) or stored.values.get(knob)
+                    original = known.original if known else observed
+                    value = resolve(want, original)
+                    if knob == "swap":
+                        value = no_lower_than_used(value, observed, cgroups.swap_used(cgroup))
+                    if value and stored.values.get(knob) != (entry := Entry(original, [value])):
+                        stored.values[knob] = entry
+                        self._journal.store(key, stored)
+                if knob in stored.values:
+                    values[knob] = stored.values[knob].ours[-1]
+        if stored is None:
+            return values
+        for knob in stored.values.keys() - values.keys():
+            if held := self._journal.in_force(stored, knob):
+                values[knob] = held.ours[-1] or self._all_cpus()
+            elif plan and not plan.acting and plan.mode != "restore":
+                values[knob] = stored.values[knob].ours[-1]
+            else:  # a key cannot be taken out of the runtime's store, only overwritten
+                values[knob] = stored.values[knob].original or self._all_cpus()
+                self._taken_back.append((key, knob))
+        return values
+
+    def _all_cpus(self) -> str:
+        return format_cpus(read_machine(self._enforcer.paths).topology.online)
+
+
+def _wants(plan: Plan, cgroup: str) -> dict[Knob, Want]:
+    """NRI carries no memory setting of ours on cgroup v1."""
+    wants = plan.wanted.values.get(cgroup, {})
+    return {knob: want for knob, want in wants.items() if knob == "cpus" or plan.node.cgroup_version == 2}
+
+
+def _running(plan: Plan | None) -> dict[str, tuple[str, str, str]]:
+    """Pod UID, container name and cgroup, by container id."""
+    found: dict[str, tuple[str, str, str]] = {}
+    if plan is None:
+        return found
+    for uid, pod in plan.node.pods.items():
+        ids = {cgroup: key for key, cgroup in plan.node.tree.pods[uid].containers.items()}
+        found |= {ids[cgroup]: (uid, name, cgroup) for name, cgroup in pod.cgroups.items()}
+    return found

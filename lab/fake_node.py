@@ -179,12 +179,16 @@ class FakeNode:
         self._start(name, "POD")
         for each in containers:
             if each["name"] not in waiting:
-                limit = each["resources"]["limits"].get("memory")
-                found = self._start(name, each["name"], limit=limit and parse_bytes(limit), swap=0)
-                put(self.paths.links / f"{name}_team_{each['name']}-{found}.log", "")
-                status = {"name": each["name"], "containerID": f"runtime://{found}", "state": {"running": {}}}
-                pod["status"]["containerStatuses"].append(status)
+                self.start(name, each["name"])
         return pod
+
+    def start(self, pod, name):
+        each = next(each for each in self.pods[pod]["spec"]["containers"] if each["name"] == name)
+        limit = each["resources"]["limits"].get("memory")
+        found = self._start(pod, name, limit=limit and parse_bytes(limit), swap=0)
+        put(self.paths.links / f"{pod}_team_{name}-{found}.log", "")
+        status = {"name": name, "containerID": f"runtime://{found}", "state": {"running": {}}}
+        self.pods[pod]["status"]["containerStatuses"].append(status)
 
     def _start(self, pod, name, **values):
         found = hashlib.sha256(f"{pod}/{name}".encode()).hexdigest()

@@ -396,3 +396,42 @@ def test_a_journal_with_stored_values_stays_readable():
     assert msgspec.json.decode(msgspec.json.encode(record))["stored"] == msgspec.json.decode(FROZEN)["stored"]
     with pytest.raises(ValueError):
         parse_journal(FROZEN.replace(b"4096", b"much"))
+
+
+def test_a_value_first_set_by_an_update_is_ours(node, runtime):
+    node.set_policy(defaults={"swap": {"mode": "unmanaged"}})
+    add(node, "p")
+    assert "swap" not in runtime.run("p")
+    node.run()
+    node.set_policy()
+    assert runtime.update("p") == MEMORY
+    node.run()
+    assert originals(node, "p") == {"swap": "0", "low": "0"}
+
+
+def test_an_update_that_cannot_be_planned_keeps_what_is_in_force(node, runtime):
+    add(node, "p", started=True)
+    runtime.synchronize("p")
+    node.run()
+    with node.enforcer.lock:
+        assert runtime.update("p") == MEMORY
+
+
+def test_a_shared_container_is_widened_only_after_its_pod_is_narrowed(node, runtime):
+    add(node, "pinned", pinned=True, started=True)
+    node.run()
+    add(node, "shared")
+    node.overwrite("shared", "cpuset.cpus", node.online)
+    runtime.run("shared")
+    node.run()
+    order = [cgroup for cgroup, knob, _ in node.writes if knob == "cpus"]
+    assert order == [node.cgroups["shared"], node.cgroups["shared/app"]]
+
+
+def test_a_reservation_first_set_by_an_update_is_not_yielded(node, runtime):
+    add(node, "p")
+    runtime.run("p")
+    node.run()
+    put(node.paths.sys / "kernel/mm/lru_gen/enabled", "0x0007")
+    assert runtime.update("p")["min"] == str(GI)
+    assert not node.run().node.foreign_reservations and originals(node, "p")["min"] == "0"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from webhook.enforcer.journal import Entry, Journal, Stored
 from webhook.enforcer.kubelet import ContainerName
 from webhook.enforcer.tree import Tree
+from webhook.enforcer.wanted import Wanted
 
 COMING_SECONDS = 60  # from a container's creation to its start
 _COMING = "/coming-"
@@ -28,7 +29,7 @@ def expect(
         names.setdefault(key, each.name)
 
 
-def adopt(journal: Journal, tree: Tree) -> None:
+def adopt(journal: Journal, tree: Tree, wanted: Wanted) -> None:
     """Hand what NRI has set to the loop, which would otherwise take those values for the originals."""
     ended = []
     for key, stored in journal.record.stored.items():
@@ -37,10 +38,14 @@ def adopt(journal: Journal, tree: Tree) -> None:
         if pod is None or (cgroup is None and stored.adopted):
             ended.append(key)
         elif cgroup and _COMING not in cgroup:
-            for path in {cgroup, tree.inner.get(cgroup, cgroup)}.difference(stored.adopted):
-                entries = journal.record.values.setdefault(path, {})
-                for knob, entry in stored.values.items():
-                    entries.setdefault(knob, Entry(entry.original, [entry.original, *entry.ours]))
-                stored.adopted.append(path)
-                journal.dirty = True
+            for path in {cgroup, tree.inner.get(cgroup, cgroup)}:
+                first = path not in stored.adopted
+                for knob in stored.values.keys() - journal.record.values.get(path, {}).keys():
+                    if first or knob in wanted.values.get(path, ()):  # an update can add a value later
+                        entry = stored.values[knob]
+                        entries = journal.record.values.setdefault(path, {})
+                        entries[knob], journal.dirty = Entry(entry.original, [entry.original, *entry.ours]), True
+                if first:
+                    stored.adopted.append(path)
+                    journal.dirty = True
     journal.drop_stored(ended)

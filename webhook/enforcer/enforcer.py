@@ -108,7 +108,7 @@ class Enforcer:
             plan = self.plan(inputs)
             mode, node, wanted = plan.mode, plan.node, plan.wanted
             if mode != "observe":
-                adopt(self.journal, node.tree)
+                adopt(self.journal, node.tree, wanted)
         problems += plan.problems
         reconciler = self._reconciler(node.machine)
         if mode == "observe":
@@ -144,7 +144,7 @@ class Enforcer:
         """Needs neither a policy nor the API server."""
         self.journal.load()
         self.journal.update({}, set())
-        adopt(self.journal, scan(self.cgroups))
+        adopt(self.journal, scan(self.cgroups), Wanted())
         reconciler = self._reconciler(read_machine(self.paths))
         problems = self._enforce(reconciler, Wanted(), None)
         return reconciler.result, problems
@@ -267,7 +267,7 @@ class Enforcer:
         ours = {
             tree.pods[each.uid].containers.get(key)
             for key, each in self.journal.record.stored.items()
-            if each.uid in tree.pods and not each.adopted and each.values.keys() & {"low", "min"}
+            if each.uid in tree.pods and each.values.keys() & {"low", "min"}
         }
         for cgroup in containers:
             entries = values.get(cgroup, ())

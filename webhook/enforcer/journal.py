@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -114,6 +115,11 @@ class Journal:
         for container_id in container_ids:
             del self.record.stored[container_id]
             self.dirty = True
+
+    def stored_entry(self, cgroup: str, knob: Knob) -> Entry | None:
+        container_id = re.search("[0-9a-f]{64}", cgroup)
+        stored = self.record.stored.get(container_id[0]) if container_id else None
+        return stored.values.get(knob) if stored else None
 
     def in_force(self, stored: Stored, knob: Knob) -> Entry | None:
         """The loop's entry for a stored value, until it has undone it."""

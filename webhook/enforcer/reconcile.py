@@ -132,6 +132,8 @@ class Reconciler:
 
     def _original(self, cgroup: str, knob: Knob, want: Want, observed: str) -> str:
         """For CPUs, empty means all that there are."""
+        if stored := self._journal.stored_entry(cgroup, knob):  # NRI has set it since this pass began
+            return stored.original
         if knob != "cpus":
             return observed
         if want.host and (stated := self._stated_cpus(cgroup)):
@@ -175,6 +177,8 @@ class Reconciler:
         changes.sort(key=lambda change: (-change.cgroup.count("/"), change.cgroup))
         if self._cgroups.version == 1:
             self._widen(changes[::-1])
+        else:  # a set that is given up falls back on its parent's, which must be narrow by then
+            changes.sort(key=lambda change: change.release and change.knob == "cpus")
         for cgroup, group in groupby(changes, lambda change: change.cgroup):
             batch = list(group)
             told = self._tell(cgroup, batch)

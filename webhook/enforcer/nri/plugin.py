@@ -65,7 +65,7 @@ class Plugin:
             try:
                 self.converse()
                 logged = ""
-            except (OSError, Malformed) as error:
+            except Exception as error:  # whatever it was, the next dial starts afresh
                 if self.may_answer:
                     self.may_answer = False
                     self._on_change()
@@ -104,9 +104,11 @@ class Plugin:
         except Malformed:
             raise
         except Exception:
-            _log.exception("an NRI call is answered with nothing", method=method)
+            _log.exception("an NRI call is answered without a plan", method=method)
             self._replies.abandon()
             payload = b""
+            if method == "UpdateContainer" and (values := self._replies.in_force(key := request.child(2).text(1))):
+                payload = _update(key, values)
         body = _UNIMPLEMENTED if payload is None else encode(2, payload)
         connection.sendall(Frame(RUNTIME_CALLS, frame.stream, RESPONSE, body).encode())
         self._replies.delivered()

@@ -66,6 +66,14 @@ class Replies:
                 return {}
             return self._values(plan, container_id, running)
 
+    def in_force(self, container_id: str) -> Values:
+        """For an update that cannot be planned, since an empty reply takes the swap away. It needs no lock."""
+        if (stored := self._journal.record.stored.get(container_id)) is None:
+            return {}
+        loops = {knob: self._journal.in_force(stored, knob) for knob in stored.values}
+        held = loops if stored.adopted else stored.values
+        return {knob: entry.ours[-1] for knob, entry in held.items() if entry and entry.ours[-1]}
+
     def synchronize(self, alive: set[str]) -> dict[str, Values]:
         """Only for containers whose stored values are out of date, so that a restart of ours touches none."""
         updates = {}
@@ -153,7 +161,9 @@ class Replies:
         if stored is None:
             return values
         for knob in stored.values.keys() - values.keys():
-            if held := self._journal.in_force(stored, knob):
+            if knob == "cpus" and self._kubelet_sets_cpus():  # its set replaces ours, and must not be overridden
+                self._taken_back.append((key, knob))
+            elif held := self._journal.in_force(stored, knob):
                 values[knob] = held.ours[-1] or self._all_cpus()
             elif plan and not plan.acting and plan.mode != "restore":
                 values[knob] = stored.values[knob].ours[-1]
@@ -161,6 +171,11 @@ class Replies:
                 values[knob] = stored.values[knob].original or self._all_cpus()
                 self._taken_back.append((key, knob))
         return values
+
+    def _kubelet_sets_cpus(self) -> bool:
+        state = self._enforcer.cpu_manager
+        state.refresh()  # a restore makes no plan
+        return bool(state.value and state.value.static)
 
     def _all_cpus(self) -> str:
         return format_cpus(read_machine(self._enforcer.paths).topology.online)

@@ -10,8 +10,9 @@ import pytest
 
 from webhook.planner import packing
 from webhook.planner.catalog import read_catalog
-from webhook.planner.packing import Bin, Item, first_fit_decreasing, lower_bound, pack, search
+from webhook.planner.packing import Bin, Item, lower_bound, pack, search
 from webhook.planner.packing.bound import pattern_bound
+from webhook.planner.packing.first_fit import first_fit
 from webhook.planner.packing.problem import reduce
 
 MIB = 1000 << 20
@@ -42,6 +43,11 @@ def checked_cost(patterns, items, bins, conflicts=()):
         placed.update({i: n * pattern.repeat for i, n in pattern.items.items()})
     assert placed == placeable(items, bins)
     return math.fsum(bins[pattern.bin].price * pattern.repeat for pattern in patterns)
+
+
+def first_fit_decreasing(items, bins, conflicts=()):
+    problem = reduce(items, bins, conflicts)
+    return problem.patterns(first_fit(problem)) if problem else []
 
 
 def costs(items, bins, conflicts=()):
@@ -208,21 +214,21 @@ def trace(seed):
 
 
 @pytest.mark.parametrize(
-    ("count", "best", "first_fit"), [(1, 0.0765, 0.0765), (4, 0.2295, 0.306), (8, 0.3825, 0.612), (20, 0.918, 1.224)]
+    ("count", "best", "baseline"), [(1, 0.0765, 0.0765), (4, 0.2295, 0.306), (8, 0.3825, 0.612), (20, 0.918, 1.224)]
 )
-def test_one_cpu_pods_cost_the_optimum(shared_data, count, best, first_fit):
-    assert costs([pods(1000, 0, count)], aws_bins(shared_data)) == pytest.approx((best, best, first_fit))
+def test_one_cpu_pods_cost_the_optimum(shared_data, count, best, baseline):
+    assert costs([pods(1000, 0, count)], aws_bins(shared_data)) == pytest.approx((best, best, baseline))
 
 
 def test_workloads_come_near_the_bound_and_beat_first_fit(shared_data):
     results = {name: costs(*problem) for name, problem in workloads(shared_data).items()}
-    for name, (bound, cost, first_fit) in results.items():
-        assert bound <= cost <= min(bound * 1.02, first_fit), name
-    _, cost, first_fit = map(sum, zip(*results.values(), strict=True))
-    assert cost <= 0.9 * first_fit
+    for name, (bound, cost, baseline) in results.items():
+        assert bound <= cost <= min(bound * 1.02, baseline), name
+    _, cost, baseline = map(sum, zip(*results.values(), strict=True))
+    assert cost <= 0.9 * baseline
 
 
 @pytest.mark.parametrize("seed", [0, 5])
 def test_large_pods_come_near_the_bound(shared_data, seed):
-    bound, cost, first_fit = costs(trace(seed), aws_bins(shared_data))
-    assert bound <= cost <= min(bound * 1.02, first_fit)
+    bound, cost, baseline = costs(trace(seed), aws_bins(shared_data))
+    assert bound <= cost <= min(bound * 1.02, baseline)

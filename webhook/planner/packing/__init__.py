@@ -7,11 +7,10 @@ with itself gets one copy a bin.
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from webhook.planner.packing.first_fit import first_fit
 from webhook.planner.packing.problem import Bin, Item, Pattern, reduce
 from webhook.planner.packing.search import Search
 
-__all__ = ["Bin", "Item", "Pattern", "first_fit_decreasing", "lower_bound", "pack"]
+__all__ = ["Bin", "Item", "Pattern", "lower_bound", "pack"]
 
 
 def pack(
@@ -21,7 +20,7 @@ def pack(
     conflicts: Iterable[tuple[int, int]] = (),
     progress: Callable[[str], None] | None = None,
 ) -> list[Pattern]:
-    """Never dearer than `first_fit_decreasing`, and optimal for a small input."""
+    """Never dearer than `first_fit`, and optimal for a small input."""
     progress = progress or (lambda _: None)
     progress("comparing node types")
     search = _search(tuple(items), tuple(bins), frozenset(conflicts))
@@ -32,14 +31,6 @@ def lower_bound(items: Sequence[Item], bins: Sequence[Bin]) -> float:
     """No packing of the items that fit costs less, whatever their conflicts."""
     search = _search(tuple(items), tuple(bins), frozenset())
     return search.bound if search else 0.0
-
-
-def first_fit_decreasing(
-    items: Sequence[Item], bins: Sequence[Bin], *, conflicts: Iterable[tuple[int, int]] = ()
-) -> list[Pattern]:
-    """What a model of Karpenter's provisioning buys."""
-    problem = reduce(items, bins, conflicts)
-    return problem.patterns(first_fit(problem)) if problem else []
 
 
 @lru_cache(maxsize=2)  # the bound and the packing share most of their work

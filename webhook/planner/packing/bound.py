@@ -16,6 +16,7 @@ _DEPTH = 24
 _BARGAINS = 12
 _MIXES = np.linspace(0, 1, 11)
 _STEP_OVERHEAD = 40_000
+_SETUP_STEPS = 3
 
 
 class Valuation(NamedTuple):
@@ -53,6 +54,12 @@ class Proof(NamedTuple):
     work: int
 
 
+def pattern_work(problem: Problem) -> int:
+    """Roughly what the narrowest `pattern_bound` costs."""
+    depths = np.minimum(problem.limit.max(axis=1), _DEPTH)
+    return int((depths + _SETUP_STEPS).sum()) * _STEP_OVERHEAD
+
+
 def pattern_bound(problem: Problem, value: Floats, width: int) -> Proof:
     """Bounds what each bin can hold at these values. A wider search is tighter, and any width is true."""
     searches = [_Search(problem, b, value) for b in range(len(problem.price))]
@@ -75,7 +82,7 @@ class _Search:
     def __init__(self, problem: Problem, b: int, value: Floats) -> None:
         self.problem, self.bin = problem, b
         self.found: list[tuple[float, list[int]]] = []
-        self.work = 3 * _STEP_OVERHEAD
+        self.work = _SETUP_STEPS * _STEP_OVERHEAD
         items = np.flatnonzero((value > TINY) & (problem.limit[b] > 0))
         self.slack = TINY * float(problem.limit[b] @ (value > 0))  # for the items just left out
         value, limit = value[items], problem.limit[b, items]

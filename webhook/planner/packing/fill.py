@@ -15,6 +15,8 @@ class Filler:
         self.problem = problem
         self.work = 0
         self._random = np.random.default_rng(0)
+        # Every fill reads all of it, so it is laid out by item, in the type that it is multiplied in.
+        self._limit = np.ascontiguousarray(problem.limit.T, dtype=np.float64)
         pressure = problem.count @ (problem.size / problem.scale)
         self._steering = np.argsort(-pressure, kind="stable")[:_STEERING_DIMENSIONS]
 
@@ -25,10 +27,12 @@ class Filler:
         size, touched, worth = problem.size[live], problem.touched[live], value[live] + TINY
         columns = np.ascontiguousarray(size.T)
         steering = columns[self._steering].astype(np.float32)
-        limit = np.minimum(problem.limit[:, live], demand[live])
+        limit = self._limit[live]
+        limit = np.minimum(limit, demand[live, None].astype(limit.dtype), out=limit).T
         clash = problem.clash[np.ix_(live, live)] if problem.clash.any() else None
         bins = self._choose_bins(worth, size, limit, tries)
-        left, room = limit[bins], problem.capacity[bins]
+        most_held = limit[bins].astype(np.int64)
+        left, room = most_held.copy(), problem.capacity[bins]
         fits = left > 0
 
         noise = random.choice([0.0, 0.02, 0.1, 0.3], (tries, 1)) * random.random((tries, len(live)))
@@ -54,7 +58,7 @@ class Filler:
             score = taste / (taken + np.float32(1e-6))
             self.work += fits.size * (1 + touched.shape[1]) // 4 + room.size + _STEP_OVERHEAD
         held = np.zeros((tries, len(demand)), dtype=np.int64)
-        held[:, live] = limit[bins] - left
+        held[:, live] = most_held - left
         self.work += 4 * (held.size + limit.size + _STEP_OVERHEAD)
         return bins, held
 
@@ -65,14 +69,21 @@ class Filler:
         order = np.argsort(-gain, kind="stable")[:count]
         return np.asarray(held[order[gain[order] >= 0.985 * gain.max()]])
 
-    def _choose_bins(self, worth: Floats, size: Ints, limit: Ints, tries: int) -> Ints:
+    def _choose_bins(self, worth: Floats, size: Ints, limit: Floats, tries: int) -> Ints:
         """Draws most often the bins whose optimistic value is highest for their price."""
         problem = self.problem
-        hope = limit @ worth
+        hope = _totals(limit, worth)
         weight = (size / problem.scale)[:, self._steering]
         capacity = (problem.capacity / problem.scale)[:, self._steering]
         rates = np.maximum(np.linalg.lstsq(weight, worth, rcond=None)[0], 0)
-        hope = np.minimum(hope, capacity @ rates + np.minimum(limit, 1) @ np.maximum(worth - weight @ rates, 0) / 4)
-        usable = np.flatnonzero(limit.any(axis=1))
+        hope = np.minimum(
+            hope, capacity @ rates + _totals(np.minimum(limit, 1), np.maximum(worth - weight @ rates, 0)) / 4
+        )
+        usable = np.flatnonzero(limit.max(axis=1, initial=0))
         ranked = usable[np.argsort(-hope[usable] / (problem.price[usable] + TINY), kind="stable")]
         return ranked[(self._random.random(tries) ** 3 * len(ranked)).astype(np.int64)]
+
+
+def _totals(counts: Floats, values: Floats) -> Floats:
+    """`counts @ values`, without the BLAS threads that cost more than they save here."""
+    return np.asarray(np.einsum("bi,i->b", counts, values))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from webhook.planner.packing.bound import NARROW, pattern_bound, resource_bound
+from webhook.planner.packing.bound import NARROW, pattern_bound, pattern_work, resource_bound
 from webhook.planner.packing.exact import optimum, parts
 from webhook.planner.packing.fill import Filler
 from webhook.planner.packing.first_fit import first_fit
@@ -15,6 +15,7 @@ _GOOD_ENOUGH = 1.003
 _EXACT_PARTS, _RESIDUE_PARTS = 4096, 400
 _FEW_ROWS = 250
 _MOST_ROWS = 600  # with more shapes the programme converges too slowly to help
+_MOST_REPACKED = 2000  # bins; repacking reaches too few of a larger packing to matter
 _WIDEST = 500_000  # branches times items, in one level of a proof
 # Budgets in the Filler's units, of which a core does roughly 400 million a second.
 _GREEDY_WORK = 120_000_000
@@ -96,7 +97,7 @@ class Search:
             if self._columns and not self._is_good(loads):
                 progress("choosing whole nodes")
                 loads = min(loads, self._round(self._columns), key=self.problem.cost)
-            if not self._is_good(loads):
+            if not self._is_good(loads) and sum(load.repeat for load in loads) <= _MOST_REPACKED:
                 progress("repacking the emptiest nodes")
                 loads = self._repack(loads)
             self._best = loads
@@ -128,6 +129,8 @@ class Search:
         """Solves the pattern programme, and raises the bound as far towards its cost as can be proven."""
         problem = self.problem
         solution = columns.generate(self._filler, _PRICING_WORK, self.bound * _GOOD_ENOUGH)
+        if pattern_work(problem) > _PROOF_WORK / 2:  # a proof takes several passes to tighten
+            return
         work, width, widest = 0, NARROW, _WIDEST // (len(problem.count) + 100)
         trust, progress_at, gap = 0.5, 0, solution.cost / (self.bound + TINY)
         while (spent := work + columns.cover.work) < _PROOF_WORK and solution.cost > self.bound * 1.005:

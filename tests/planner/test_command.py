@@ -158,6 +158,16 @@ def test_granted_swap_needs_a_node_that_has_it(tmp_path, ask, chosen):
     assert only["type"] == chosen
 
 
+def test_node_swap_goes_to_the_types_that_state_none(tmp_path):
+    pod = thing("Pod", "idle", {"annotations": {"podqos.io/swap": "512Mi"}}, spec=spec())
+    policy = "--policy", EXAMPLES / "policy" / "policy.yaml"
+    assert not plan([pod], *policy, "--node-swap", "1Gi")["unplaced"]
+    catalog = tmp_path / "types.csv"
+    catalog.write_text("name,vcpus,memory_mib,usd_per_hour,swap_mib\nnone,4,8192,0.1,0\nunstated,4,8192,0.2,\n")
+    [only] = plan([pod], *policy, "--catalog", catalog, "--node-swap", "1Gi")["nodes"]
+    assert only["type"] == "unstated"
+
+
 def test_the_example_shows_spikes_and_exclusive_cpus_in_every_format():
     args = "-f", EXAMPLES / "plan" / "shop.yaml", "--policy", EXAMPLES / "policy" / "policy.yaml"
     found = plan("", *args)

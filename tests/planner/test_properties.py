@@ -1,6 +1,7 @@
 """Seeded mixes of every constraint, judged by a checker that shares no code with the planner."""
 
 import os
+import random
 import re
 import subprocess
 import sys
@@ -10,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from lab.plan_checker import (
+    HOSTNAME,
     ZONE,
-    BrokenPlan,
     bought_cluster,
     check_plan,
     check_scale_down,
@@ -37,8 +38,7 @@ def test_a_plan_for_an_empty_cluster_is_valid(seed):
     objects = random_workloads(seed)
     plan = planned(objects)
     check_plan(objects, CATALOG, plan)
-    # The checker has judged these pods too. The planner may disclaim nothing else that the mixes hold.
-    assert all("counts a DaemonSet's pods" in each.constraint for each in plan.not_modelled)
+    assert not plan.not_modelled
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -71,18 +71,35 @@ def test_no_pod_is_left_out_that_one_more_node_would_take(seed):
             cluster.remove_node("spare")
 
 
-@pytest.mark.xfail(raises=BrokenPlan, strict=True, reason="the plan names the constraint as not modelled")
 @pytest.mark.parametrize("objects", [random_workloads(120), random_cluster(425) + random_workloads(425)])
 def test_a_plan_is_valid_where_a_zone_rule_counts_a_daemon_sets_pods(objects):
     plan = planned(objects)
-    assert any("DaemonSet's pods" in each.constraint for each in plan.not_modelled)
     check_plan(objects, CATALOG, plan)
 
 
-@pytest.mark.xfail(strict=True, reason="the planner reckons with the DaemonSets of every type that it might buy")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_plan_is_valid_where_every_zone_rule_selects_a_daemon_set(seed):
+    choose = random.Random(seed).choice
+    objects = [daemon_set("logs"), daemon_set("disks", nodeSelector={"disk": "ssd"})][choose([0, 0, 1]) :]
+    for number in range(4):
+        target = term(ZONE, {"name": choose(["logs", "disks"])})
+        spread = {
+            "topologySpreadConstraints": [target | {"maxSkew": choose([1, 2]), "whenUnsatisfiable": "DoNotSchedule"}]
+        }
+        near = {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [target]}}}
+        alone = {"affinity": apart(term(HOSTNAME, {"name": f"w{number}"}))}
+        rules = choose([spread, spread | alone, near, {"affinity": apart(target)}, alone])
+        place = choose([{}, {}, {"disk": "ssd"}, {ZONE: "a"}])
+        objects.append(workload(f"w{number}", choose([1, 4, 12]), nodeSelector=place, **rules))
+    check_plan(objects, CATALOG, planned(objects))
+
+
 def test_a_pod_that_avoids_a_daemon_sets_zones_gets_a_type_without_it():
     shy = workload("shy", 1, affinity=apart(term(ZONE, {"name": "disks"})))
-    assert not planned([daemon_set("disks", nodeSelector={"disk": "ssd"}), shy]).unplaced
+    objects = [daemon_set("disks", nodeSelector={"disk": "ssd"}), shy]
+    plan = planned(objects)
+    check_plan(objects, CATALOG, plan)
+    assert not plan.unplaced
 
 
 @pytest.mark.parametrize("seed", SEEDS)

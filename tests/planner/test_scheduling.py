@@ -72,7 +72,7 @@ def test_buys_the_cheapest_nodes_that_the_constraints_allow(groups, expected):
         (pods("web", cpu=8000, exclusive_cpus=8), 1, "8 exclusive CPUs"),
         (pods("web", requests={"fpga": 1}), 1, "1 fpga"),
         (pods("web", cpu=6000, requests={"gpu": 1}, spec=TOLERANT), 1, "all of: 6 cpu"),
-        (pods("web", swap=GI), 1, "swap"),
+        (pods("web", swap=GI), 1, "swap that it asks for (--node-swap"),
         (pods("web", spec={"nodeSelector": {"disk": "ssd"}}), 1, "nodeSelector"),
         (pods("web", spec={"nodeName": "gone"}), 1, "nodeName"),
         (pods("web", spec={"nodeSelector": {"gpu": "yes"}}), 1, "taints"),
@@ -146,10 +146,29 @@ def test_a_daemon_set_holds_its_host_port():
     assert "host port 80/TCP" in unplaced.reason
 
 
-def test_zone_rules_that_involve_a_daemon_set_are_named():
-    old = node("old", pods("db", spec=apart("logs", ZONE)))
-    result = plan(pods("web", spec=spread("logs", ZONE)), nodes=(old,), daemon_sets=(pods("logs", cpu=100),))
-    assert [note.key for note in result.not_modelled] == ["default/logs", "default/web"]
+def test_no_node_is_bought_in_a_zone_that_bars_its_daemon_set():
+    given = {"nodes": (node("old", pods("db", spec=apart("logs", ZONE)), cpus=1),), "daemon_sets": (pods("logs"),)}
+    result = plan(pods("web", 30), **given)
+    assert {each.zone for each in result.nodes} == {"b", "c"}
+    assert not result.unplaced and not result.not_modelled
+    [unplaced] = plan(pods("web", spec=IN_A), **given).unplaced
+    assert "DaemonSet default/logs, given another pod's anti-affinity by zone" in unplaced.reason
+
+
+def test_a_pod_that_would_close_a_zone_to_new_nodes_gives_way():
+    shy = pods("shy", cpu=2000, spec=apart("logs", ZONE) | IN_A)
+    result = plan(shy, pods("web", 9, spec=IN_A), nodes=(node("old", cpus=2),), daemon_sets=(pods("logs"),))
+    assert [each.key for each in result.unplaced] == ["default/shy"]
+
+
+def test_a_disk_is_unbounded_only_on_types_that_do_not_state_it():
+    web = pods("web", 2, requests={"ephemeral-storage": 60 * GI})
+    result = plan(web, nodes=(node("old"),))
+    assert (bought(result), result.existing, result.unplaced) == (["small"], (), ())
+    assert [note.constraint for note in result.not_modelled] == ["ephemeral-storage on node types that do not state it"]
+    stated = node_type("stated", 2, 0.4, extra={"ephemeral-storage": 100 * GI})
+    assert bought(plan(web, types=(stated, *TYPES))) == ["stated", "stated"]
+    assert not plan(web, types=(stated,)).not_modelled
 
 
 def test_reserved_cpus_are_never_exclusive():

@@ -18,6 +18,7 @@ _Selector = Annotated[str, Option("-l", "--selector", help="Buy only types with 
 _MaxVcpus = Annotated[int | None, Option(min=1, metavar="N", help="Buy no larger type.")]
 _Zones = Annotated[str, Option(metavar="A,B,...", help="Buy nodes in these zones.", show_default=False)]
 _Burstable = Annotated[bool, Option("--burstable", help="Also buy types whose CPU runs on credits.")]
+_NodeSwap = Annotated[str | None, Option(metavar="QUANTITY", help="Swap for the types that state none.")]
 _Hpa = Annotated[Literal["min", "max"], Option(help="Which of an autoscaler's replica counts to plan for.")]
 _ScaleDown = Annotated[bool, Option("--scale-down", help="Show which existing nodes can go. It changes nothing.")]
 _Threshold = Annotated[
@@ -40,6 +41,7 @@ def plan(
     max_vcpus: _MaxVcpus = None,
     zones: _Zones = "",
     burstable: _Burstable = False,
+    node_swap: _NodeSwap = None,
     hpa: _Hpa = "min",
     scale_down: _ScaleDown = False,
     utilization_threshold: _Threshold = 0.5,
@@ -67,7 +69,7 @@ def plan(
     if not named and not from_cluster:
         raise ValueError(f"{inputs.NO_PATHS}, or use --from-cluster")
     # An existing node has a price even if its type is not on offer.
-    known = read_catalog(catalog, burstable=burstable or scale_down)
+    known = read_catalog(catalog, burstable=burstable or scale_down, swap=_swap(node_swap))
     types = on_offer(known.types, selector, max_vcpus)
     setting = read_setting(
         policy_file=policy,
@@ -126,6 +128,15 @@ def plan(
     else:
         print_table(data, wide=output == "wide")
     raise typer.Exit(int(failed))
+
+
+def _swap(text: str | None) -> int:
+    from webhook.core.quantity import QuantityError, parse_bytes
+
+    try:
+        return 0 if text is None else parse_bytes(text)
+    except QuantityError as error:
+        raise ValueError(f"--node-swap: {error}") from error
 
 
 def _require_extra() -> None:

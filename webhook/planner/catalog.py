@@ -44,8 +44,8 @@ class Catalog(Struct, frozen=True):
     description: str
 
 
-def read_catalog(path: Path | None, *, burstable: bool = False) -> Catalog:
-    """With no path, the catalog that comes with podqos."""
+def read_catalog(path: Path | None, *, burstable: bool = False, swap: int = 0) -> Catalog:
+    """With no path, the catalog that comes with podqos. `swap` is in bytes, for types that state none."""
     source = printable(str(path or "built-in catalog"))
     try:
         with (path or files(__package__) / "default_catalog.csv").open("rb") as file:
@@ -53,7 +53,7 @@ def read_catalog(path: Path | None, *, burstable: bool = False) -> Catalog:
         if len(data) > MAX_BYTES:
             raise CatalogError(f"{source}: is larger than {MAX_BYTES >> 20} MiB")
         rows = read_sheet(data, _REQUIRED, _OPTIONAL, decimals="usd_per_hour")
-        types = [node_type for row, node_type in _node_types(rows) if not row.flag("burstable") or burstable]
+        types = [node_type for row, node_type in _node_types(rows, swap) if not row.flag("burstable") or burstable]
         facts = [_summary(rows, "region", "in"), _summary(rows, "date", "priced on")]
     except OSError as error:
         raise CatalogError(f"{source}: {error.strerror}") from None
@@ -72,16 +72,16 @@ def _summary(rows: list[Row], column: str, lead: str) -> str:
     return printable(f"{lead} {', '.join(values[:3])}{' and more' * (len(values) > 3)}") if values else ""
 
 
-def _node_types(rows: list[Row]) -> Iterator[tuple[Row, NodeType]]:
+def _node_types(rows: list[Row], swap: int) -> Iterator[tuple[Row, NodeType]]:
     lines: dict[str, int] = {}
     for row in rows:
-        node_type = _node_type(row)
+        node_type = _node_type(row, swap)
         if (first := lines.setdefault(node_type.name, row.line)) != row.line:
             raise row.error("name", f"is also on line {first}")
         yield row, node_type
 
 
-def _node_type(row: Row) -> NodeType:
+def _node_type(row: Row, swap: int) -> NodeType:
     name = " ".join(row.text("name").split())
     if name.lower() in ("", "total", "sum"):
         raise row.error("name", "is a row of totals; remove it" if name else "is empty")
@@ -102,7 +102,7 @@ def _node_type(row: Row) -> NodeType:
     allocatable |= _resources(row)
     shape = Shape(
         memory=memory << 20,
-        swap=row.whole("swap_mib", 0, _MOST, 0) << 20,
+        swap=row.whole("swap_mib", 0, _MOST) << 20 if "swap_mib" in row.cells else swap,
         cpus=vcpus,
         threads_per_core=row.whole("threads_per_core", 1, 8, 0) or None,
     )

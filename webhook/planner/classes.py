@@ -53,6 +53,7 @@ class PodClass(Struct, eq=False):
     tallies: list[int] = []  # those that count it
     one_by_one: bool = False  # each of its pods changes where the next may go
     tied: bool = False  # by pod affinity to the node of another pod, or that other pod
+    bars_daemons: bool = False  # anti-affinity keeps some DaemonSet out of its zone
 
 
 class Classes:
@@ -109,10 +110,11 @@ class Classes:
 
 def node_filters(pod: PodClass, hosts: Hosts) -> list[tuple[str, int]]:
     """What a pod needs of a node whatever else runs there: how to say it of a node, and the hosts that pass."""
+    remedy = " (--node-swap sets it for types that state none)" if hosts.offered else ""
     filters = [
         ("matches its nodeName" if pod.role == "pending" and pod.example.spec.node_name else _SELECTS, pod.selected),
         ("has only taints that it tolerates", pod.tolerated),
-        ("has the swap that it asks for", hosts.swap.at_least(pod.example.swap)),
+        (f"has the swap that it asks for{remedy}", hosts.swap.at_least(pod.example.swap)),
     ]
     if any(term.zonal for term in (*pod.constraints.affinity, *pod.constraints.spreads)):
         filters.append((f"has the label {ZONE}, which its topology constraints need", ~hosts.in_zone[NO_ZONE]))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from webhook.core.labels import union
 from webhook.planner.classes import Classes, PodClass, Role
-from webhook.planner.hosts import Hosts, bits, first
+from webhook.planner.hosts import DISK, Hosts, first
 from webhook.planner.model import NotModelled, PodGroup, Problem
 from webhook.planner.rules import write_rules
 
@@ -67,27 +67,13 @@ class Compiled:
             )
         return self._offers[pod.shape]
 
-    def _daemons_banned_from_zones(self) -> set[PodClass]:
-        """Pending pods give way to DaemonSets, but running pods and other DaemonSets cannot."""
-        banned: set[PodClass] = set()
-        for owner in self.classes.all if self.daemons else ():
-            for term in owner.constraints.anti_affinity if owner.role != "pending" else ():
-                for position in bits(self.classes.matching(term.selector) if term.zonal else 0):
-                    if (other := self.classes.all[position]).role != "pending":
-                        banned.update(pod for pod in (owner, other) if pod.role == "daemon")
-        return banned
-
     def not_modelled(self, members: Iterable[tuple[PodGroup, PodClass]]) -> tuple[NotModelled, ...]:
-        by_daemons = {number for _, pod in self.daemons for number in pod.tallies}
-        banned = self._daemons_banned_from_zones()
         found: dict[str, set[str]] = defaultdict(set)
         for group, pod in members:
             if pod.constraints.not_modelled:
                 found[group.key].update(pod.constraints.not_modelled)
             if pod.role == "daemon" and (pod.constraints.affinity or pod.constraints.spreads):
                 found[group.key].add("a DaemonSet's pod affinity and topology spread")
-            if pod in banned:
-                found[group.key].add("pod anti-affinity by zone that may keep a DaemonSet's pods off new nodes")
-            if by_daemons and any(r.zonal and r.kind == "spread" and r.tally in by_daemons for r in pod.rules):
-                found[group.key].add("topology spread by zone that counts a DaemonSet's pods")
+            if pod.allowed & self.hosts.any_disk and group.requests.get(DISK):
+                found[group.key].add(f"{DISK} on node types that do not state it")
         return tuple(NotModelled(key, constraint) for key in sorted(found) for constraint in sorted(found[key]))

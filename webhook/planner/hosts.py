@@ -9,13 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from webhook.core.labels import Labels
+from webhook.core.labels import Labels, union
 from webhook.core.nodes import NodeIndex, NodeInfo
 from webhook.planner.model import HOSTNAME, INSTANCE_TYPE, ZONE, ExistingNode, NodeType, PodGroup
 
 EXCLUSIVE = "exclusive CPUs"
 CPU, MEMORY, PODS, EXCLUSIVE_CPUS = range(4)
 NO_ZONE = 0
+DISK = "ephemeral-storage"
+_UNBOUNDED = 1 << 128
 
 Size = tuple[tuple[int, int], ...]  # dimension and amount, for the amounts above zero
 
@@ -64,6 +66,10 @@ class Hosts:
 
         machines: list[ExistingNode | NodeType] = [*nodes, *(offer.type for offer in self.offers.values())]
         self.capacity = [self._capacity(machine) for machine in machines]
+        # A new node's disk is as large as the operator makes it, unless its type says otherwise.
+        self.any_disk = union(1 << host for host, offer in self.offers.items() if DISK not in offer.type.allocatable)
+        for host in bits(self.any_disk if DISK in self._positions else 0):
+            self.capacity[host][self._positions[DISK]] = _UNBOUNDED
         self._ladders = [Ladder(each[d] for each in self.capacity) for d in range(len(self.dimensions))]
         self.swap = Ladder(machine.shape.swap or 0 for machine in machines)
 

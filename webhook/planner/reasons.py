@@ -3,7 +3,7 @@
 from webhook.core.labels import union
 from webhook.core.quantity import approximate_bytes
 from webhook.planner.classes import PodClass, node_filters
-from webhook.planner.hosts import CPU, EXCLUSIVE_CPUS, PODS, Size, bits
+from webhook.planner.hosts import CPU, DISK, EXCLUSIVE_CPUS, PODS, Size, bits
 from webhook.planner.scheduler import Scheduler
 
 _MILLION_CPUS = 10**9
@@ -30,16 +30,24 @@ def why_unplaced(scheduler: Scheduler, pod: PodClass, what: str) -> str:
         needs = (_amount(scheduler, *need) for need in pod.size if need[0] != PODS)
         return f"{subject} has room for it with all of: {', '.join(needs)}"
 
+    objections = {pool: scheduler.objection(pool) for pool in scheduler.compiled.pools if pool.offers & left}
+    barred = [
+        f"DaemonSet {daemon.example.key}, given {rule.name}" for daemon, rule in filter(None, objections.values())
+    ]
+    if barred and len(barred) == len(objections):
+        return f"no new node that it may use could run {barred[0]}"
+
     names = [rule.name for rule in pod.rules]
     for rule in pod.rules:
         nodes, zones = scheduler.meeting([rule])
-        fresh = any(zones >> pool.zone & 1 and pool.offers & left for pool in scheduler.compiled.pools)
+        fresh = any(zones >> pool.zone & 1 for pool in objections)
         if (not fresh or (rule.kind == "join" and not rule.zonal)) and not any(
             scheduler.fitting(scheduler.nodes[number], pod) for number in bits(nodes)
         ):
             names = [rule.name]
             break
-    return f"no {what} with room satisfies {' and '.join(dict.fromkeys(names))}"
+    also = f" and could run {barred[0]}" if barred else ""
+    return f"no {what} with room satisfies {' and '.join(dict.fromkeys(names))}{also}"
 
 
 def _with_room(scheduler: Scheduler, among: int, size: Size) -> int:
@@ -57,5 +65,5 @@ def _amount(scheduler: Scheduler, dimension: int, amount: int) -> str:
     if dimension == CPU:
         slip = " (was M written for m?)" * (amount >= _MILLION_CPUS)
         return f"{amount}m cpu free" if amount % 1000 else f"{amount // 1000} cpu free{slip}"
-    in_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
+    in_bytes = name in ("memory", DISK) or name.startswith("hugepages-")
     return f"{approximate_bytes(amount) if in_bytes else amount} {name} free"

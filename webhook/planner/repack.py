@@ -12,6 +12,7 @@ from itertools import product
 
 from msgspec import Struct
 
+from webhook.core.labels import union
 from webhook.planner.classes import PodClass
 from webhook.planner.compiled import Compiled, Pool
 from webhook.planner.dealing import Queues
@@ -20,6 +21,7 @@ from webhook.planner.loads import Limit, Load, Numbers, binding, exclusions, vec
 from webhook.planner.model import Progress
 from webhook.planner.packing import pack
 from webhook.planner.scheduler import Node, Placement, Scheduler, totals
+from webhook.planner.settling import settle
 
 # What is packed as one: a pod, in a zone if that matters, or all the tied pods of one node of the first plan.
 _Unit = tuple[PodClass, int | None] | Node
@@ -46,7 +48,9 @@ def repack(draft: Scheduler, progress: Progress | None) -> Scheduler | None:
     new = [placement for placement in draft.placements if placement.node.pool]
     pods = totals((placement.pod, placement.count) for placement in new)
     limits = binding([*exclusions(pods), *_spread_limits(compiled, pods)], pods)
-    kinds, counts = _sort_units(compiled, new, limits, _one_sided(pods))
+    bought = {node.pool for node in draft.planned}
+    usable = union(pool.offers for pool in compiled.pools if pool in bought or not draft.objection(pool))
+    kinds, counts = _sort_units(compiled, new, limits, _one_sided(pods), usable)
     order = list(counts)
     numbers = Numbers(compiled, [(kind.load, count) for kind, count in counts.items()], limits)
 
@@ -90,7 +94,7 @@ def _one_sided(pods: Mapping[PodClass, int]) -> set[int]:
 
 
 def _sort_units(
-    compiled: Compiled, placements: list[Placement], limits: list[Limit], one_sided: set[int]
+    compiled: Compiled, placements: list[Placement], limits: list[Limit], one_sided: set[int], usable: int
 ) -> tuple[dict[_Unit, _Kind], dict[_Kind, int]]:
     contents: dict[_Unit, list[Placement]] = defaultdict(list)
     for placement in placements:
@@ -104,7 +108,7 @@ def _sort_units(
             assert unit.pool
             offers = unit.pool.offers
         else:
-            offers = -1 if unit[1] is None else compiled.hosts.in_zone[unit[1]]
+            offers = usable if unit[1] is None else usable & compiled.hosts.in_zone[unit[1]]
         for pod in pods:
             offers &= _offers(compiled, pod)
         avoids = frozenset(tally for pod in pods for tally in _avoided(pod) & one_sided)
@@ -154,7 +158,10 @@ def _replay(draft: Scheduler, kinds: dict[_Unit, _Kind], berths: Queues[_Kind, _
                 count -= some
         if count:
             left.append((pod, count))
-    return None if scheduler.place_all(totals(left)) else scheduler
+    if scheduler.place_all(totals(left)):
+        return None
+    scheduler = settle(scheduler)
+    return scheduler if scheduler.placed == draft.placed else None
 
 
 def _add(scheduler: Scheduler, target: _Berth | Node, pod: PodClass, count: int) -> bool:

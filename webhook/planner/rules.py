@@ -32,7 +32,9 @@ def write_rules(classes: Classes, hosts: Hosts) -> list[Tally]:
     for tally, number in writer.tallies.items():
         for position in bits(tally.members):
             classes.all[position].tallies.append(number)
+    shunned = {rule.tally for pod in classes.all if pod.role == "daemon" for rule in pod.rules}
     for pod in classes.all:
+        pod.bars_daemons = not shunned.isdisjoint(pod.tallies)
         pod.one_by_one = any(rule.counts_itself for rule in pod.rules)
     return list(writer.tallies)
 
@@ -55,7 +57,7 @@ class _Writer:
     def _avoid(self, owners: int, members: int, zonal: bool, name: str) -> None:
         for position in bits(owners if members else 0):
             pod = self._classes.all[position]
-            if pod.role in ("pending", "movable"):
+            if pod.role in ("pending", "movable") or (zonal and pod.role == "daemon"):
                 tally = self._tally(members, zonal)
                 if not any(rule.tally == tally for rule in pod.rules):
                     pod.rules.append(Rule("avoid", tally, zonal, name, bool(members >> position & 1)))

@@ -25,6 +25,7 @@ from webhook.planner.model import (
 from webhook.planner.reasons import why_unplaced
 from webhook.planner.repack import repack
 from webhook.planner.scheduler import Node, Scheduler, totals
+from webhook.planner.settling import settle
 
 _FALLBACKS = 5
 _ROUNDING = 1e-7
@@ -37,7 +38,7 @@ def scale_up(problem: Problem, progress: Progress | None = None) -> Plan:
     draft, reasons = _first_fit(compiled, progress)
     best, bound = draft, 0.0
     if draft.planned:
-        bound = least_cost(compiled, totals((each.pod, each.count) for each in draft.placements))
+        bound = least_cost(compiled, draft.placed)
         packed = repack(draft, progress) if draft.cost > bound else None
         if packed and packed.cost <= draft.cost:
             best = packed
@@ -69,7 +70,10 @@ def _first_fit(compiled: Compiled, progress: Progress | None) -> tuple[Scheduler
             return scheduler, {}
     scheduler = Scheduler(compiled, buying=True)
     what = "node or node type" if compiled.hosts.existing else "node type"
-    return scheduler, {pod: why_unplaced(scheduler, pod, what) for pod in scheduler.place_all(pods, progress)}
+    scheduler.place_all(pods, progress)
+    scheduler = settle(scheduler)
+    placed = scheduler.placed
+    return scheduler, {pod: why_unplaced(scheduler, pod, what) for pod in pods if placed.get(pod, 0) < pods[pod]}
 
 
 def _new_names(problem: Problem) -> Iterator[str]:

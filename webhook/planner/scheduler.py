@@ -49,19 +49,14 @@ class Scheduler:
                 self.schedulable ^= node.hosts
             for pod, count in totals((pod, group.count) for group, pod in members).items():
                 self._record(node, pod, count)
-        self._forestall_daemons()
-
-    def _forestall_daemons(self) -> None:
-        """Zone anti-affinity must reckon with the DaemonSets of nodes that are planned later."""
-        avoided = {r.tally for pod in self.compiled.classes.all for r in pod.rules if r.kind == "avoid" and r.zonal}
-        for pool in self.compiled.pools:
-            if pool.zone != NO_ZONE and pool.offers & self._offers:
-                for tally in avoided.intersection(tally for pod in pool.daemons for tally in pod.tallies):
-                    self._topology.counts[tally].add(pool.zone, 1)
 
     @property
     def planned(self) -> list[Node]:
         return self.nodes[len(self.hosts.nodes) :]
+
+    @property
+    def placed(self) -> dict[PodClass, int]:
+        return totals((each.pod, each.count) for each in self.placements)
 
     @property
     def cost(self) -> float:
@@ -102,11 +97,30 @@ class Scheduler:
         self._record(node, pod, count)
         self.placements.append(Placement(pod, node, count))
 
-    def open(self, pool: Pool, pod: PodClass, count: int = 1) -> Node | None:
-        """A new node to which the pods can be added, if one from this pool would take them."""
+    def objection(self, pool: Pool) -> tuple[PodClass, Rule] | None:
+        """A DaemonSet that could not run on a new node from this pool, and the rule that stops it."""
+        for position, daemon in enumerate(pool.daemons):
+            for rule in daemon.rules:
+                beside = pool.zone != NO_ZONE and any(rule.tally in each.tallies for each in pool.daemons[:position])
+                if beside or not self._topology.open_to(rule) >> pool.zone & 1:
+                    return daemon, rule
+        return None
+
+    def buy(self, pool: Pool) -> Node:
+        """A new node with only its DaemonSets, to which there must be no objection."""
         node = self._create(pool.zone, pool.offers, pool)
         for daemon in pool.daemons:
             self._record(node, daemon, 1)
+        return node
+
+    def stop_buying(self) -> None:
+        self._offers = 0
+
+    def open(self, pool: Pool, pod: PodClass, count: int = 1) -> Node | None:
+        """A new node to which the pods can be added, if one from this pool would take them."""
+        if self.objection(pool):
+            return None
+        node = self.buy(pool)
         if self.can_add(node, pod, count):
             return node
         for daemon in pool.daemons:
@@ -219,8 +233,11 @@ def totals(counts: Iterable[tuple[PodClass, int]]) -> dict[PodClass, int]:
     return found
 
 
-def _largest_first(pod: PodClass) -> tuple[bool, bool, int, int, str]:
-    """Pods that have no choice of node, or must share one, go while there is still room."""
+def _largest_first(pod: PodClass) -> tuple[bool, bool, bool, int, int, str]:
+    """Pods that have no choice of node, or must share one, go while there is still room.
+
+    One that would close its zone to new nodes goes last.
+    """
     size = dict(pod.size)
     named = pod.role == "pending" and bool(pod.example.spec.node_name)
-    return not named, not pod.tied, -size.get(CPU, 0), -size.get(MEMORY, 0), pod.example.key
+    return not named, pod.bars_daemons, not pod.tied, -size.get(CPU, 0), -size.get(MEMORY, 0), pod.example.key

@@ -59,7 +59,7 @@ def plan(
 
     from webhook.cli import inputs, plan_data, plan_tables
     from webhook.cli.output import print_data, say, stages
-    from webhook.cli.setting import read_setting
+    from webhook.cli.setting import read_setting, read_size
     from webhook.manifests.reader import read_paths
     from webhook.planner.catalog import read_catalog
     from webhook.planner.inputs import load
@@ -69,7 +69,7 @@ def plan(
     if not named and not from_cluster:
         raise ValueError(f"{inputs.NO_PATHS}, or use --from-cluster")
     # An existing node has a price even if its type is not on offer.
-    known = read_catalog(catalog, burstable=burstable or scale_down, swap=_swap(node_swap))
+    known = read_catalog(catalog, burstable=burstable or scale_down, swap=read_size("--node-swap", node_swap, 0))
     types = on_offer(known.types, selector, max_vcpus)
     setting = read_setting(
         policy_file=policy,
@@ -128,15 +128,6 @@ def plan(
     else:
         print_table(data, wide=output == "wide")
     raise typer.Exit(int(failed))
-
-
-def _swap(text: str | None) -> int:
-    from webhook.core.quantity import QuantityError, parse_bytes
-
-    try:
-        return 0 if text is None else parse_bytes(text)
-    except QuantityError as error:
-        raise ValueError(f"--node-swap: {error}") from error
 
 
 def _require_extra() -> None:

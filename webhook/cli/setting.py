@@ -59,8 +59,8 @@ def read_setting(
             raise ValueError(f"--kubernetes-version: {error}") from error
 
     if node_memory is not None or node_swap is not None or not (from_cluster or policy.described_nodes):
-        memory = _size("--node-memory", node_memory, ASSUMED_SHAPE.memory)
-        swap = _size("--node-swap", node_swap, ASSUMED_SHAPE.swap or 0)
+        memory = read_size("--node-memory", node_memory, ASSUMED_SHAPE.memory)
+        swap = read_size("--node-swap", node_swap, ASSUMED_SHAPE.swap or 0)
         if not memory:
             raise ValueError("--node-memory must be more than 0")
         cluster.nodes = NodeIndex([NodeInfo("", Shape(memory, swap, ASSUMED_SHAPE.cpus), described=True)])
@@ -89,7 +89,7 @@ def _installed(client: "Client") -> tuple[Policy, str | None, str]:
     return policy, install.namespace, f"the installed policy (ConfigMap {install.namespace}/{install.configmap})"
 
 
-def _size(flag: str, text: str | None, default: int) -> int:
+def read_size(flag: str, text: str | None, default: int) -> int:
     try:
         return default if text is None else parse_bytes(text)
     except QuantityError as error:

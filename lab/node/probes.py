@@ -77,3 +77,9 @@ def snapshot(node: Node, *pod_cgroups: str) -> set[str]:
         systemctl show -p Id,MemorySwapMax,MemoryLow,MemoryMin,AllowedCPUs ${{units[@]}} | tr '\\n' ' '"""
     files, _, units = node.run(script).stdout.rpartition("\n")
     return {*files.splitlines(), *units.strip().split("  ")}
+
+
+def memory(node: Node, cgroup: str) -> tuple[int, int]:
+    """Swap and reservation."""
+    swap, low, minimum = map(int, node.run(f"cat {cgroup}/memory.{{swap.max,low,min}}").stdout.split())
+    return swap, max(low, minimum)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from lab.node import Enforcer, Node
+from tests.node.release import prepared
 
 DEFAULTS = {"cpu_policy": "none", "swap_behavior": "NoSwap", "nri": False, "kubelet": {}}
 
@@ -53,3 +54,10 @@ def enforcer(node):
     yield handle
     print(handle.logs())  # pytest shows it when the test fails
     handle.reset()
+
+
+@pytest.fixture
+def release(node, enforcer):
+    """Not yet installed. `enforcer` is never started: its teardown restores the node, should the test fail."""
+    with prepared(node) as handle:
+        yield handle

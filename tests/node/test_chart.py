@@ -4,99 +4,24 @@ import json
 import time
 
 import pytest
-import yaml
 
 from lab.chart import CHART
 from lab.node import container, pod
-from lab.node.host import PROJECT
-from lab.node.image import REPOSITORY, TAG, image_archive
-from lab.node.pods import IMAGE
-from lab.node.probes import reachable_cpus, snapshot, swap_figure
+from lab.node.probes import memory, reachable_cpus, snapshot, swap_figure
 from lab.webhook import eventually
+from tests.node.release import EXAMPLES
 from tests.node.stream import Stream
 from webhook.core.asks import DECISION, QOS_CLASS
 
-EXAMPLES = PROJECT / "examples"
 DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
 CLASSES = [f"kubepods.slice/kubepods-{name}.slice" for name in ("burstable", "besteffort")]
 MIB = 1 << 20
-KINDS = "all,configmap,secret,serviceaccount,pdb,role,rolebinding,clusterrole,clusterrolebinding"
-KINDS += ",mutatingwebhookconfiguration,validatingwebhookconfiguration"
-
-
-class Release:
-    def __init__(self, node):
-        self.node = node
-        self.values = {
-            "image": {"repository": REPOSITORY, "tag": TAG},
-            "policy": yaml.safe_load((EXAMPLES / "policy" / "policy.yaml").read_text()),
-        }
-
-    def helm(self, *args, **options):
-        return self.node.helm(*args, "--namespace=podqos", **options)
-
-    def deploy(self, verb="upgrade", *flags, **changes):
-        self.helm(verb, "podqos", CHART, "--values=-", "--wait", *flags, input=json.dumps(self.values | changes))
-        self.values |= changes
-
-    def set_policy(self, **changes):
-        self.deploy(policy=self.values["policy"] | changes)
-
-    def wait_for(self, check):
-        """Touching a pod makes the kubelet deliver its ConfigMap now, not in a minute or two."""
-
-        def nudged():
-            self.node.kubectl("annotate", "-n", "podqos", "pod", "--all", "--overwrite", f"nudge={time.time()}")
-            return check()
-
-        return eventually(nudged, 120, 3)
-
-    def status(self, *flags):
-        result = self.node.podqos("status", "-o", "json", *flags, check=False)
-        assert result.returncode in (0, 1), result.stderr
-        return json.loads(result.stdout) | {"clean": result.returncode == 0}
-
-    def clean_status(self, *flags):
-        status = self.status(*flags)
-        assert status["clean"], json.dumps(status, indent=1)
-        return status
-
-    def processes(self):
-        pods = self.node.http.get("/api/v1/namespaces/podqos/pods").json()["items"]
-        statuses = [status for each in pods for status in each["status"].get("containerStatuses", [])]
-        return {status["containerID"] for status in statuses if status["name"] in ("webhook", "enforcer")}
-
-    def leftovers(self):
-        return self.node.kubectl("get", KINDS, "-A", "-l", "podqos.io/install", "-o", "name").stdout.split()
-
-
-@pytest.fixture
-def release(node, enforcer):
-    """`enforcer` is never started. Its teardown restores the node, should the test fail."""
-    node.load_image(image_archive())
-    node.run(f"ctr -n k8s.io images tag --force {IMAGE} docker.io/library/busybox:1.37")
-    node.start_proxy()
-    handle = Release(node)
-    yield handle
-    print(node.kubectl("get", "pods,events", "-n", "podqos").stdout)  # pytest shows these when the test fails
-    print(node.kubectl("logs", "-n", "podqos", "-l", "podqos.io/install", "--prefix", "--tail=30", check=False).stdout)
-    handle.helm("uninstall", "podqos", "--no-hooks", "--ignore-not-found")
-    node.kubectl("delete", "deployments,pods", "--all", "--grace-period=1")
-    node.kubectl("delete", "pods", "--all", "--grace-period=1")
-    node.kubectl("delete", "namespace", "podqos", "--ignore-not-found")
-    node.run("systemctl stop kube-proxy; nft delete table ip kube-proxy")
 
 
 def settings(status, name, container_name):
     [found] = [each for each in status["nodes"][0]["pods"] if each["name"] == name]
     [found] = [each for each in found["containers"] if each["name"] == container_name]
     return {each["name"]: each for each in found["settings"]}
-
-
-def memory(node, cgroup):
-    """Swap and reservation."""
-    swap, low, minimum = map(int, node.run(f"cat {cgroup}/memory.{{swap.max,low,min}}").stdout.split())
-    return swap, max(low, minimum)
 
 
 def pages(size):

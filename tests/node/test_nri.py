@@ -1,0 +1,203 @@
+"""NRI, from the chart. The steps share one install, which is slow to make. `pytest -rP` shows the times."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from lab.node import container, pod
+from lab.node.probes import memory
+from lab.webhook import eventually
+from tests.node.witness import REQUEST, SWAP, Witnesses
+
+MIB = 1 << 20
+PINNED, SHARED, ALL = "1", "0,2-3", "0-3"
+FLAG = "/run/lab-polling"
+# Prints, for each dip, the milliseconds between the right readings on either side of it.
+POLL = """
+import json, os, sys, time
+flag, right = sys.argv[1], int(sys.argv[2])
+files = [os.open(each + "/memory.swap.max", os.O_RDONLY) for each in sys.argv[3:]]
+dips, dipping, right_at = [], False, time.monotonic()
+open(flag, "w").close()
+while os.path.exists(flag):
+    wrong, now = any(int(os.pread(file, 32, 0)) != right for file in files), time.monotonic()
+    if wrong and not dipping:
+        dips.append(0)
+    if wrong or dipping:
+        dips[-1] = round((now - right_at) * 1000, 1)
+    dipping, right_at = wrong, right_at if wrong else now
+    time.sleep(0.002)
+print(json.dumps(dips))
+"""
+
+
+@pytest.mark.node(nri=True)
+def test_values_are_in_place_from_the_first_instruction(node, release, enforcer):
+    witnesses, started, dips = Witnesses(node), time.monotonic(), {}
+
+    def done(step):
+        print(f"{time.monotonic() - started:4.0f} s  {step}", flush=True)
+
+    release.deploy("install", "--create-namespace", webhook={"replicaCount": 1})
+    node.expose("podqos-webhook", namespace="podqos")
+    eventually(lambda: node.podqos("status", "--webhook-only", check=False).returncode == 0, 60, 1)
+    wait_for_path(release, "nri")
+    done("install")
+    cgroups = twenty_starts_are_right(node, witnesses)
+    done("starts")
+    with swap_polled(node, cgroups) as dips["resize"]:
+        resize(node, cgroups)
+    done("resize")
+    containers_start_whatever_becomes_of_the_enforcer(node, release, witnesses)
+    done("hung, killed and upgraded")
+    the_path_follows_the_runtime(node, release, witnesses)
+    done("containerd restarts")
+
+    with no_enforcer(release):
+        enforcer.once("--restore")
+        restore_outlasts_a_resize(node, cgroups)
+    assert held(node, cgroups) == {(SWAP, REQUEST, cpus) for cpus in (PINNED, SHARED)}
+    done("--restore")
+
+    with swap_polled(node, cgroups) as dips["static CPU manager"]:
+        the_static_policy_rewrites_cpus(node, cgroups)
+    node.delete_pods("guaranteed")
+    eventually(lambda: held(node, cgroups) == {(SWAP, REQUEST, ALL)}, 60, 1)
+    done("static CPU manager")
+
+    release.helm("uninstall", "podqos", "--wait")  # its hook sets `enforcement: restore`
+    eventually(lambda: not release.processes(), 60, 1)
+    restore_outlasts_a_resize(node, cgroups)
+    done("uninstall")
+    assert not any(dips.values()), dips
+
+
+def wait_for_path(release, path):
+    def shown():
+        assert [each.get("path") for each in release.status()["nodes"]] == [path]
+        return True
+
+    eventually(shown, 90, 1)
+
+
+def held(node, cgroups):
+    return {(*memory(node, each), node.read(f"{each}/cpuset.cpus.effective")) for each in cgroups.values()}
+
+
+def shared_pod(witnesses, name, count=1):
+    return witnesses.pod(name, *(witnesses.container(f"c{number}", SHARED) for number in range(count)))
+
+
+def twenty_starts_are_right(node, witnesses):
+    """Returns a pinned and a shared container's cgroups, by pod."""
+    pair = witnesses.container("engine", PINNED, cpu="1"), witnesses.container("helper", SHARED)
+    node.apply(witnesses.pod("pinned", *pair, annotations={"podqos.io/exclusive-cpus": "dedicated"}))
+    witnesses.starts(2, "pinned")
+    node.apply(shared_pod(witnesses, "shared"), shared_pod(witnesses, "many", 7))
+    pods = "pinned", "shared", "many"
+    witnesses.starts(10, *pods)
+    witnesses.restart_all()
+    starts = witnesses.starts(20, *pods)
+    assert all(start.right_at_once for start in starts), starts
+    node.kubectl("delete", "pod", "many", "--wait=false")
+    return {name: eventually(lambda name=name: node.cgroup(name), 60, 1) for name in ("pinned", "shared")}
+
+
+def resize(node, cgroups):
+    """Of the limits, so that our figures stay as they are."""
+    limit = int(node.read(f"{cgroups['shared']}/memory.max")) + 16 * MIB
+    for name in cgroups:
+        first = node.get("pod", name)["spec"]["containers"][0]["name"]
+        patch = {"spec": {"containers": [{"name": first, "resources": {"limits": {"memory": str(limit)}}}]}}
+        node.kubectl("patch", "pod", name, "--subresource=resize", "-p", json.dumps(patch))
+    eventually(lambda: {node.read(f"{each}/memory.max") for each in cgroups.values()} == {str(limit)}, 60, 1)
+    time.sleep(1)  # the runtime writes its other files after that one
+
+
+@contextmanager
+def swap_polled(node, cgroups):
+    dips = []
+    with ThreadPoolExecutor(1) as pool:
+        poll = pool.submit(node.python, POLL, FLAG, SWAP, *cgroups.values())
+        try:
+            node.run(f"until [ -e {FLAG} ]; do sleep 0.1; done", timeout=60)
+            yield dips
+        finally:
+            node.run(f"rm -f {FLAG}")
+    dips += json.loads(poll.result().stdout)
+    print("dips in swap, in milliseconds:", dips)
+
+
+def signal_enforcer(node, name):
+    [found] = node.kubectl(
+        "get", "pod", "-n", "podqos", "-l", "app.kubernetes.io/component=enforcer", "-o", "name"
+    ).stdout.split()
+    cgroup = node.cgroup(found.removeprefix("pod/"), namespace="podqos")
+    node.run(f"kill -{name} $(cat {cgroup}/cgroup.procs)")
+
+
+def containers_start_whatever_becomes_of_the_enforcer(node, release, witnesses):
+    for name, ending in (("hung", "CONT"), ("killed", "KILL")):
+        signal_enforcer(node, "STOP")
+        try:
+            node.start_pods(shared_pod(witnesses, name))
+        finally:
+            signal_enforcer(node, ending)
+        [start] = witnesses.starts(1, name)
+        assert not start.right_at_once
+        wait_for_path(release, "nri")
+
+    before = release.processes()
+    with ThreadPoolExecutor(1) as pool:
+        upgrade = pool.submit(release.deploy, enforcer={"extraArgs": ["--log-level=debug"]})
+        eventually(lambda: before - release.processes(), 60, 0.2)
+        node.apply(shared_pod(witnesses, "upgraded"))
+        upgrade.result()
+    witnesses.starts(1, "upgraded")
+    wait_for_path(release, "nri")
+    node.kubectl("delete", "pod", "hung", "killed", "upgraded", "--wait=false")
+
+
+def the_path_follows_the_runtime(node, release, witnesses):
+    """Each change restarts containerd."""
+    node.configure(nri=False)
+    wait_for_path(release, "loop")
+    node.apply(shared_pod(witnesses, "loop", 5))
+    print("seconds to the right values through the loop:", [start.seconds for start in witnesses.starts(5, "loop")])
+    node.configure(nri=True)
+    wait_for_path(release, "nri")
+    node.apply(shared_pod(witnesses, "redialled"))
+    [start] = witnesses.starts(1, "redialled")
+    assert start.right_at_once, start
+    node.kubectl("delete", "pod", "loop", "redialled", "--wait=false")
+
+
+@contextmanager
+def no_enforcer(release):
+    def select(labels):
+        patch = json.dumps({"spec": {"template": {"spec": {"nodeSelector": labels}}}})
+        release.node.kubectl("patch", "-n", "podqos", "daemonset/podqos-enforcer", "-p", patch)
+
+    select({"nowhere": "true"})
+    release.node.run("flock -w 60 /run/podqos true")
+    yield
+    select({"nowhere": None})
+    wait_for_path(release, "nri")
+
+
+def restore_outlasts_a_resize(node, cgroups):
+    assert held(node, cgroups) == {(0, 0, ALL)}
+    resize(node, cgroups)
+    assert held(node, cgroups) == {(0, 0, ALL)}
+    assert not node.run("ls -A /run/podqos").stdout
+
+
+def the_static_policy_rewrites_cpus(node, cgroups):
+    node.configure(cpu_policy="static")
+    node.start_pods(pod("guaranteed", container(limits={"cpu": "1", "memory": "64Mi"})))
+    taken = node.read(f"{node.cgroup('guaranteed')}/cpuset.cpus")
+    assert taken == PINNED
+    eventually(lambda: {node.read(f"{each}/cpuset.cpus") for each in cgroups.values()} == {SHARED}, 60, 1)

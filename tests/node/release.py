@@ -57,7 +57,8 @@ class Release:
     def processes(self):
         pods = self.node.http.get("/api/v1/namespaces/podqos/pods").json()["items"]
         statuses = [status for each in pods for status in each["status"].get("containerStatuses", [])]
-        return {status["containerID"] for status in statuses if status["name"] in ("webhook", "enforcer")}
+        ids = {status.get("containerID") for status in statuses if status["name"] in ("webhook", "enforcer")}
+        return ids - {None}  # one that is being created has none
 
     def leftovers(self):
         return self.node.kubectl("get", KINDS, "-A", "-l", "podqos.io/install", "-o", "name").stdout.split()

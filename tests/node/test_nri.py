@@ -14,6 +14,9 @@ from tests.node.witness import REQUEST, SWAP, Witnesses
 
 MIB = 1 << 20
 PINNED, SHARED, ALL = "1", "0,2-3", "0-3"
+# For a container with a memory limit, runc writes a swap of 0 and then our value within each update. No reply can
+# prevent that, so only the container with no limit can be held to no dip at all.
+RUNC_GAP_MS = 250
 FLAG = "/run/lab-polling"
 # Prints, for each dip, the milliseconds between the right readings on either side of it.
 POLL = """
@@ -72,7 +75,8 @@ def test_values_are_in_place_from_the_first_instruction(node, release, enforcer)
     eventually(lambda: not release.processes(), 60, 1)
     restore_outlasts_a_resize(node, cgroups)
     done("uninstall")
-    assert not any(dips.values()), dips
+    for limited, unlimited in dips.values():
+        assert unlimited == [] and max(limited, default=0) < RUNC_GAP_MS, dips
 
 
 def wait_for_path(release, path):
@@ -96,7 +100,8 @@ def twenty_starts_are_right(node, witnesses):
     pair = witnesses.container("engine", PINNED, cpu="1"), witnesses.container("helper", SHARED)
     node.apply(witnesses.pod("pinned", *pair, annotations={"podqos.io/exclusive-cpus": "dedicated"}))
     witnesses.starts(2, "pinned")
-    node.apply(shared_pod(witnesses, "shared"), shared_pod(witnesses, "many", 7))
+    unlimited = witnesses.container("c0", SHARED) | {"resources": {"requests": {"memory": str(REQUEST), "cpu": "50m"}}}
+    node.apply(witnesses.pod("shared", unlimited), shared_pod(witnesses, "many", 7))
     pods = "pinned", "shared", "many"
     witnesses.starts(10, *pods)
     witnesses.restart_all()
@@ -107,28 +112,35 @@ def twenty_starts_are_right(node, witnesses):
 
 
 def resize(node, cgroups):
-    """Of the limits, so that our figures stay as they are."""
-    limit = int(node.read(f"{cgroups['shared']}/memory.max")) + 16 * MIB
-    for name in cgroups:
-        first = node.get("pod", name)["spec"]["containers"][0]["name"]
-        patch = {"spec": {"containers": [{"name": first, "resources": {"limits": {"memory": str(limit)}}}]}}
-        node.kubectl("patch", "pod", name, "--subresource=resize", "-p", json.dumps(patch))
-    eventually(lambda: {node.read(f"{each}/memory.max") for each in cgroups.values()} == {str(limit)}, 60, 1)
+    """Of the one's memory limit and the other's CPU request, so that our figures stay as they are."""
+
+    def files():
+        return node.read(f"{cgroups['pinned']}/memory.max"), node.read(f"{cgroups['shared']}/cpu.weight")
+
+    before = files()
+    millicores = int(node.get("pod", "shared")["spec"]["containers"][0]["resources"]["requests"]["cpu"][:-1])
+    changes = {
+        "pinned": {"name": "engine", "resources": {"limits": {"memory": str(int(before[0]) + 16 * MIB)}}},
+        "shared": {"name": "c0", "resources": {"requests": {"cpu": f"{millicores + 100}m"}}},
+    }
+    for name, change in changes.items():
+        node.kubectl("patch", "pod", name, "--subresource=resize", "-p", json.dumps({"spec": {"containers": [change]}}))
+    eventually(lambda: all(now != then for now, then in zip(files(), before, strict=True)), 60, 1)
     time.sleep(1)  # the runtime writes its other files after that one
 
 
 @contextmanager
 def swap_polled(node, cgroups):
     dips = []
-    with ThreadPoolExecutor(1) as pool:
-        poll = pool.submit(node.python, POLL, FLAG, SWAP, *cgroups.values())
+    with ThreadPoolExecutor(2) as pool:
+        polls = [pool.submit(node.python, POLL, f"{FLAG}-{name}", SWAP, cgroup) for name, cgroup in cgroups.items()]
         try:
-            node.run(f"until [ -e {FLAG} ]; do sleep 0.1; done", timeout=60)
+            node.run(f"until [ -e {FLAG}-pinned -a -e {FLAG}-shared ]; do sleep 0.1; done", timeout=60)
             yield dips
         finally:
-            node.run(f"rm -f {FLAG}")
-    dips += json.loads(poll.result().stdout)
-    print("dips in swap, in milliseconds:", dips)
+            node.run(f"rm -f {FLAG}-*")
+    dips += [json.loads(poll.result().stdout) for poll in polls]
+    print("dips in swap with a limit and without, in milliseconds:", *dips)
 
 
 def signal_enforcer(node, name):

@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command 'make lock'
 
-.PHONY: help demo test test-node lint bench lock
+.PHONY: help demo test test-node soak lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,6 +21,9 @@ test: .venv/dev.stamp ## Run the tests; ARGS goes to pytest
 
 test-node: .venv/dev.stamp ## Run the tests that need a kubelet, in QEMU (as root); ARGS goes to pytest
 	$(BIN)/python -m pytest tests/node $(ARGS)
+
+soak: .venv/dev.stamp ## Churn pods on that node for 30 minutes, killing the enforcer at random
+	$(BIN)/python -m pytest -rP tests/node/soak.py
 
 lint: .venv/dev.stamp ## Check style, types and layering
 	$(BIN)/ruff check .

@@ -84,7 +84,7 @@ def churn(node, enforcer):
 
 @pytest.mark.node(nri=True)
 def test_no_cpu_is_given_twice_and_nothing_is_left_behind(node, enforcer):
-    original = snapshot(node)
+    original = snapshot(node, "kubepods.slice")
     enforcer.start()
     with node.webhook(), ThreadPoolExecutor(1) as pool:
         watch = pool.submit(node.python, WATCH_PINS, FLAG, timeout=MINUTES * 60 + 600)
@@ -104,7 +104,8 @@ def test_no_cpu_is_given_twice_and_nothing_is_left_behind(node, enforcer):
 
     def nothing_left():
         assert enforcer.status()["journalEntries"] == 0 and not node.run("ls -A /run/podqos").stdout
-        assert snapshot(node) == original
+        assert snapshot(node, "kubepods.slice") == original
+        assert not node.run("grep -rsvx 0 --include=memory.{min,low} /sys/fs/cgroup", check=False).stdout
         return True
 
     eventually(all_in_force, 60, 1)

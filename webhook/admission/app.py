@@ -1,6 +1,5 @@
 """The FastAPI app."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -9,20 +8,11 @@ from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from webhook.admission.bodies import Bodies, Refusal
 from webhook.admission.metrics import Metrics
 from webhook.admission.reviewer import NotAReview, Reviewer
 
-# The API server takes bodies of up to 3 MiB, and a review holds two objects.
-MAX_BODY_BYTES = 8 << 20
-BODY_SECONDS = 30  # no API server waits longer for a webhook
-
 _JSON = (b"content-type", b"application/json")
-
-
-class _Refusal(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Reviews:
@@ -30,6 +20,7 @@ class Reviews:
 
     def __init__(self, app: ASGIApp, reviewer: Reviewer, metrics: Metrics) -> None:
         self._app = app
+        self._bodies = Bodies()
         self._metrics = metrics
         self._handlers = {"/mutate": reviewer.mutate, "/validate": reviewer.validate}
 
@@ -38,41 +29,17 @@ class Reviews:
         if handler is None:
             return await self._app(scope, receive, send)
         try:
-            body = await _read_body(scope, receive)
+            body = await self._bodies.read(scope, receive)
             started = time.perf_counter()
             reply = handler(body)
-        except (_Refusal, NotAReview) as error:
-            code = error.code if isinstance(error, _Refusal) else 400
+        except (Refusal, NotAReview) as error:
+            code = error.code if isinstance(error, Refusal) else 400
             self._metrics.refused.labels(code).inc()
             return await JSONResponse({"detail": str(error)}, code, {"allow": "POST"})(scope, receive, send)
         self._metrics.seconds[scope["path"]].observe(time.perf_counter() - started)
         headers = [_JSON, (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": reply})
-
-
-async def _read_body(scope: Scope, receive: Receive) -> bytes:
-    if scope["method"] != "POST":
-        raise _Refusal(405, "POST an AdmissionReview")
-    for name, value in scope["headers"]:
-        if name == b"content-length":
-            _check_size(int(value))
-    chunks, size = [], 0
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while True:
-                message = await receive()
-                chunks.append(message.get("body", b""))
-                _check_size(size := size + len(chunks[-1]))
-                if not message.get("more_body"):
-                    return b"".join(chunks)
-    except TimeoutError:
-        raise _Refusal(408, f"the body took more than {BODY_SECONDS} s") from None
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise _Refusal(413, f"a review may be {MAX_BODY_BYTES >> 20} MiB at most")
 
 
 def create_app(reviewer: Reviewer, metrics: Metrics, readiness: Callable[[], tuple[bool, object]]) -> FastAPI:

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from webhook.admission import tls
 from webhook.admission.app import create_app
+from webhook.admission.connection import Connection
 from webhook.admission.managed_tls import Managed, ManagedCertificate
 from webhook.admission.metrics import Metrics
 from webhook.admission.reviewer import Reviewer
@@ -84,7 +85,7 @@ class _Webhook:
         self._reviewer = Reviewer(self._policy.value, self._cluster, self._metrics, previews=settings.previews)
         config = uvicorn.Config(
             create_app(self._reviewer, self._metrics, self._readiness),
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,

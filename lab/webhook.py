@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -66,12 +66,10 @@ class Webhook:
             if self._policy is not None:
                 (self.dir / "policy.yaml").write_text(self._policy)
                 command += ["--policy", self.dir / "policy.yaml"]
-            with (self.dir / "log").open("wb") as log:
-                self.process = stack.enter_context(subprocess.Popen([*command, *self._flags], stderr=log))
-            stack.callback(self.process.kill)
+            self._command = [*command, *self._flags]
             client = httpx2.Client(base_url=self.url, verify=self.tls, trust_env=False, timeout=30)
             self.http = stack.enter_context(client)
-            eventually(self._alive, 60)
+            self._start(stack)
             self._stack = stack.pop_all()
         return self
 
@@ -81,6 +79,25 @@ class Webhook:
     def log(self) -> str:
         return (self.dir / "log").read_text()
 
+    def is_ready(self) -> bool:
+        try:
+            return self.http.get("/readyz").is_success
+        except httpx2.TransportError:
+            return False
+
+    def restart(self) -> None:
+        """Stops it as a kubelet would, and waits until a new one is ready on the same port."""
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log()
+        self._start(self._stack)
+        eventually(self.is_ready, 60)
+
+    def _start(self, stack: ExitStack) -> None:
+        with (self.dir / "log").open("ab") as log:
+            self.process = stack.enter_context(subprocess.Popen(self._command, stderr=log))
+        stack.callback(self.process.kill)
+        eventually(self._alive, 60)
+
     def _alive(self) -> bool:
         if self.process.poll() is not None:
             raise RuntimeError(f"podqos serve exited with {self.process.returncode}:\n{self.log()}")
@@ -89,29 +106,33 @@ class Webhook:
         except httpx2.TransportError:
             return False
 
-    @contextmanager
-    def registered(self, plane: ControlPlane, *, failure_policy: str = "Fail") -> Iterator[None]:
-        """By default a review that fails rejects its object, so that no test passes by failing open."""
-        workloads = [
-            {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources}
-            for group, resources in _WORKLOADS.items()
-        ]
-        selector = {"matchExpressions": [{"key": BYPASS, "operator": "DoesNotExist"}]}
+    def registered(self, plane: ControlPlane, *, failure_policy: str = "Fail") -> AbstractContextManager[None]:
+        eventually(self.is_ready)
+        return registered(plane, self.url, self.dir / "ca.crt", failure_policy=failure_policy)
 
-        def ours(kind: str, path: str, **settings: object) -> str:
-            settings |= {"failurePolicy": failure_policy, "objectSelector": selector}
-            return configuration(kind, "podqos", f"{self.url}/{path}", self.dir / "ca.crt", **settings)
 
-        both = ours("Validating", "validate", rules=[POD_RULE, *workloads])
-        both += ours("Mutating", "mutate", rules=[POD_RULE], reinvocationPolicy="IfNeeded")
-        eventually(lambda: self.http.get("/readyz").is_success)
-        plane.kubectl("create", "-f", "-", input=both)
-        try:
-            eventually(lambda: _is_classified(plane))
-            yield
-        finally:
-            plane.kubectl("delete", "-f", "-", input=both)
-            eventually(lambda: _is_classified(plane) is False)
+@contextmanager
+def registered(plane: ControlPlane, url: str, ca: Path, *, failure_policy: str = "Fail") -> Iterator[None]:
+    """By default a review that fails rejects its object, so that no test passes by failing open."""
+    workloads = [
+        {"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources}
+        for group, resources in _WORKLOADS.items()
+    ]
+    selector = {"matchExpressions": [{"key": BYPASS, "operator": "DoesNotExist"}]}
+
+    def ours(kind: str, path: str, **settings: object) -> str:
+        settings |= {"failurePolicy": failure_policy, "objectSelector": selector}
+        return configuration(kind, "podqos", f"{url}/{path}", ca, **settings)
+
+    both = ours("Validating", "validate", rules=[POD_RULE, *workloads])
+    both += ours("Mutating", "mutate", rules=[POD_RULE], reinvocationPolicy="IfNeeded")
+    plane.kubectl("create", "-f", "-", input=both)
+    try:
+        eventually(lambda: _is_classified(plane))
+        yield
+    finally:
+        plane.kubectl("delete", "-f", "-", input=both)
+        eventually(lambda: _is_classified(plane) is False)
 
 
 def configuration(kind: str, name: str, url: str, ca: Path, **settings: object) -> str:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.core.builders import GI, MI, container, decided, notices, swaps
@@ -82,3 +84,10 @@ def test_a_sidecar_can_cost_the_hint(cpu, counts, reason):
     decision = decided(container(cpu="/4", memory="/1Gi"), initContainers=[proxy])
     assert [each.cpus.count for each in decision.containers] == counts
     assert decision.qos_reason.startswith(reason)
+
+
+def test_a_forged_negative_limit_in_the_decision_is_ignored():
+    record = json.loads(decided(WORKER, **SOFT).annotation())
+    record["containers"][0] |= {"memoryLimitBytes": 200_000_000, "declaredMemoryLimitBytes": -1}
+    decision = decided(WORKER, asks=SOFT["asks"] | {"decision": json.dumps(record)}, rules=SOFT["rules"])
+    assert decision.containers[0].record() == decided(WORKER, **SOFT).containers[0].record()

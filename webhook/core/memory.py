@@ -80,7 +80,8 @@ def raise_limits(
         elif (request := container.requests.get("memory", 0)) <= container.limits["memory"]:
             current, record = limit.size, earlier.get(container.name)
             declared = record.declared_memory_limit_bytes if record and record.memory_limit_bytes == current else None
-            if declared and not container.states_memory_request:  # it was the declared limit that stood in for it
+            # It was the declared limit that stood in for the request. Tenants can forge the record.
+            if declared and declared > 0 and not container.states_memory_request:
                 request = container.requests["memory"] = min(declared * 1000, request)
             limit.size = declared if declared and max(ceil_units(request), 1) <= declared < current else current
             wishes.append((container, limit, ask, limit.size, current))

@@ -91,6 +91,7 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {'[' * 90}*a{n}{']' * 90}\
         ("~: 1", 1, "empty or null"),
         ("? [a]\n: 1", 1, "mapping or a list"),
         ("a: !!int x", 1, "not a valid !!int"),
+        ("a: 1\nb: !%c0%80 x", 2, "escapes in a tag are not UTF-8"),
         ("a: !!binary '?'", 1, "not a valid !!binary"),
         ("```yaml\na: 1\n", 1, "cannot start any token: '`'"),
         ("a:\xa01\nb: 2\n", 2, "line 1 has a no-break space"),

@@ -70,6 +70,11 @@ class _Builder:
         except yaml.reader.ReaderError as error:
             line = self._first_line + self._text.encode().count(b"\n", 0, error.position)
             raise ParseError(line, f"invalid YAML: {error.reason} (U+{error.character:04X})") from error
+        except UnicodeDecodeError as error:
+            # libyaml lets overlong forms and surrogates through, and PyYAML then fails with no position.
+            escapes = "%" + error.object[error.start : error.start + 2].hex("%")
+            line = self._first_line + self._text.lower().partition(escapes)[0].count("\n")
+            raise ParseError(line, "invalid YAML: the % escapes in a tag are not UTF-8") from error
 
     def _syntax_error(self, error: Any) -> ParseError:
         line = min(self._line(error.problem_mark), self._first_line + self._text.count("\n", 0, -1))

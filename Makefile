@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
 	--custom-compile-command 'make lock'
 
-.PHONY: help demo test test-node soak lint bench lock
+.PHONY: help demo test test-node soak fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,6 +24,9 @@ test-node: .venv/dev.stamp ## Run the tests that need a kubelet, in QEMU (as roo
 
 soak: .venv/dev.stamp ## Churn pods on that node for 30 minutes, killing the enforcer at random
 	$(BIN)/python -m pytest -rP tests/node/soak.py
+
+fuzz: .venv/bench.stamp ## Fuzz each parser for 90 s (Linux on x86-64); ARGS="reviews --seconds 600" picks
+	$(BIN)/python -m lab.fuzz $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layering
 	$(BIN)/ruff check .

@@ -1,0 +1,107 @@
+"""A new container starts with its values, and the loop agrees with them."""
+
+import pytest
+
+from lab.fake_node import GI, MI, put
+from tests.enforcer.nri.runtime import MEMORY, add, originals
+from webhook.core.cpuset import parse_cpus
+from webhook.enforcer.nri import replies
+
+
+def test_an_unknown_pod_gets_an_empty_reply(node, runtime, monkeypatch):
+    monkeypatch.setattr(replies, "POD_SECONDS", 0.05)
+    before = node.inputs()
+    runtime.inputs = lambda: before
+    add(node, "p")
+    assert runtime.create("p") == {} and not node.enforcer.journal.record.stored
+
+
+def test_a_late_pod_is_waited_for(node, runtime, monkeypatch):
+    monkeypatch.setattr(replies, "POD_SECONDS", 10)
+    stale = [node.inputs()] * 3
+    runtime.inputs = lambda: stale.pop() if stale else node.inputs()
+    add(node, "p")
+    assert runtime.create("p") == MEMORY
+
+
+@pytest.mark.parametrize("node", [{}, {"driver": "cgroupfs"}, {"runtime": "crio"}], indirect=True)
+@pytest.mark.parametrize("between", ["nothing", "a pass", "a restart"])
+def test_the_loop_finds_a_created_container_right(node, runtime, between):
+    add(node, "p", pinned=True)
+    values = runtime.create("p")
+    assert values == MEMORY | {"cpus": "2-3"}
+    if between == "a restart":
+        node.restart()
+    if between != "nothing":
+        node.run()
+        assert node.read("p", "low") == str(GI)
+    runtime.start("p", values)
+    done, cgroup = node.run(), node.cgroups["p/app"]
+    assert {knob: want.value for knob, want in done.wanted.values[cgroup].items()} == values
+    assert cgroup not in [written for written, _, _ in node.writes]
+    assert originals(node, "p") == {"swap": "0", "low": "0", "cpus": ""}
+
+
+def test_the_kubelets_swap_is_the_original(node, runtime):
+    add(node, "p")
+    runtime.start("p", runtime.create("p", {"swap": str(MI)}))
+    node.run()
+    assert originals(node, "p")["swap"] == str(MI)
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_no_cpu_is_pinned_twice(node, runtime, stale):
+    add(node, "loop", pinned=True, started=True)
+    before = node.inputs()
+    add(node, "first", pinned=True)
+    first = runtime.create("first")
+    node.enforcer.run_pass(before if stale else node.inputs())
+    add(node, "second", pinned=True)
+    second = runtime.run("second")
+    runtime.start("first", first)
+    node.run()
+    cpus = [node.read(f"{pod}/app", "cpus") for pod in ("first", "second", "loop")]
+    assert cpus[:2] == [first["cpus"], second["cpus"]]
+    assert sorted(cpu for each in cpus for cpu in parse_cpus(each)) == [2, 3, 4, 5, 6, 7]
+
+
+def test_a_shared_container_starts_off_pinned_cpus(node, runtime):
+    add(node, "pinned", pinned=True, started=True)
+    node.run()
+    add(node, "shared")
+    node.overwrite("shared", "cpuset.cpus", node.online)  # the fake inherits nothing
+    assert runtime.create("shared")["cpus"] == "0-1,4-7"
+    node.run()
+    assert node.read("shared", "cpus") == "0-1,4-7" and "cpus" not in runtime.create("shared")
+
+
+@pytest.mark.parametrize("node", [{"version": 1}], indirect=True)
+def test_v1_gets_only_cpus(node, runtime):
+    add(node, "p", pinned=True)
+    assert runtime.run("p") == {"cpus": "2-3"}
+    node.run()
+    assert runtime.update("p") == {"cpus": "2-3"} and node.read("p/app", "soft") == str(GI)
+
+
+@pytest.mark.parametrize("shown", [False, True])
+def test_the_kubelets_reservation_is_yielded_to(node, runtime, shown):
+    if not shown:
+        put(node.paths.kubelet / "config.yaml", "memoryReservationPolicy: TieredReservation")
+    add(node, "p")
+    theirs = {"low": str(MI)}
+    values = runtime.create("p", theirs if shown else None)
+    assert values == {"swap": MEMORY["swap"]}
+    runtime.start("p", values | theirs)
+    node.run()
+    assert "low" not in runtime.update("p") and node.read("p/app", "low") == str(MI)
+
+
+def test_a_shared_container_is_widened_only_after_its_pod_is_narrowed(node, runtime):
+    add(node, "pinned", pinned=True, started=True)
+    node.run()
+    add(node, "shared")
+    node.overwrite("shared", "cpuset.cpus", node.online)
+    runtime.run("shared")
+    node.run()
+    order = [cgroup for cgroup, knob, _ in node.writes if knob == "cpus"]
+    assert order == [node.cgroups["shared"], node.cgroups["shared/app"]]

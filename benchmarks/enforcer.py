@@ -22,7 +22,7 @@ from webhook.enforcer.loop import RESYNC_SECONDS, Loop
 
 TARGET_PODS, PASS_MS, RSS_MIB, IDLE_PERCENT = 250, 50, 80, 0.5
 NAMES = ("app", "proxy", "logs")
-PADDING = 49  # which makes 60 files a cgroup
+PADDING = 48  # which makes 60 files a cgroup
 PROCESS = """
 import sys
 from pathlib import Path

@@ -145,7 +145,7 @@ class FakeNode:
         folder = self.memory / cgroup
         if self.version == 2:
             files = {"max": limit or "max", "swap.max": swap, "low": 0, "min": 0, "swap.current": 0}
-            files |= {"stat": "anon 0", "events": "low 0"}
+            files |= {"high": "max", "stat": "anon 0", "events": "low 0"}
         else:
             files = dict.fromkeys(("limit_in_bytes", "memsw.limit_in_bytes"), limit or NO_LIMIT)
             files |= {"soft_limit_in_bytes": NO_LIMIT, "swappiness": 60, "stat": "total_swap 0"}

@@ -49,6 +49,7 @@ def subgroups(path: str) -> list[str]:
 
 class V2:
     version = 2
+    _limit_file, _effective_file = "memory.max", "cpuset.cpus.effective"
 
     def __init__(self, root: Path) -> None:
         self.memory = self.cpuset = str(root)
@@ -72,11 +73,15 @@ class V2:
         write_file(self.file(cgroup, knob), value)
 
     def effective_cpus(self, cgroup: str) -> str:
-        return read_file(f"{self.cpuset}/{cgroup}/cpuset.cpus.effective")
+        return read_file(f"{self.cpuset}/{cgroup}/{self._effective_file}")
 
     def memory_limit(self, cgroup: str) -> int | None:
-        limit = as_number(read_file(f"{self.memory}/{cgroup}/memory.max"))
+        limit = as_number(read_file(f"{self.memory}/{cgroup}/{self._limit_file}"))
         return limit if limit < _NO_LIMIT else None
+
+    def throttles_at(self, cgroup: str) -> str:
+        """On v2 only. podqos never sets it, but a kubelet with MemoryQoS may."""
+        return read_file(f"{self.memory}/{cgroup}/memory.high")
 
     def swap_used(self, cgroup: str) -> int:
         return int(read_file(f"{self.memory}/{cgroup}/memory.swap.current"))
@@ -98,6 +103,7 @@ class V1(V2):
     """v1 bounds memory and swap together. Here `swap` is the part above the limit, so that it survives a resize."""
 
     version = 1
+    _limit_file, _effective_file = "memory.limit_in_bytes", "cpuset.effective_cpus"
 
     def __init__(self, root: Path) -> None:
         self.memory, self.cpuset = str(root / "memory"), str(root / "cpuset")
@@ -118,13 +124,6 @@ class V1(V2):
         if knob == "swap" and value != MAX:
             value = in_pages(int(value) + (self.memory_limit(cgroup) or _NO_LIMIT))
         super().write(cgroup, knob, "-1" if value == MAX else value)
-
-    def effective_cpus(self, cgroup: str) -> str:
-        return read_file(f"{self.cpuset}/{cgroup}/cpuset.effective_cpus")
-
-    def memory_limit(self, cgroup: str) -> int | None:
-        limit = int(read_file(f"{self.memory}/{cgroup}/memory.limit_in_bytes"))
-        return limit if limit < _NO_LIMIT else None
 
     def swap_used(self, cgroup: str) -> int:
         return self._sum(cgroup, "memory.stat", "total_swap")

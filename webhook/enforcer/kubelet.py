@@ -81,6 +81,7 @@ class Config(Model):
     reserved_system_cpus: str | int | None = field(default=None, name="reservedSystemCPUs")
     memory_swap: _MemorySwap | None = None
     memory_reservation_policy: str | None = None
+    feature_gates: dict[str, object] | None = None
 
     @property
     def reserved_cpus(self) -> CpuSet:
@@ -89,6 +90,13 @@ class Config(Model):
     @property
     def limited_swap(self) -> bool:
         return bool(self.memory_swap and self.memory_swap.swap_behavior == "LimitedSwap")
+
+    @property
+    def may_reserve(self) -> bool:
+        """Before Kubernetes 1.36 there is no policy, and the gate alone sets memory.min."""
+        if self.memory_reservation_policy:
+            return self.memory_reservation_policy == "TieredReservation"
+        return (self.feature_gates or {}).get("MemoryQoS") is True
 
     def __post_init__(self) -> None:
         _ = self.reserved_cpus  # so that a bad list fails the load, not a pass

@@ -20,6 +20,11 @@ def container_id(pod):
     return hashlib.sha256(f"{pod}/app".encode()).hexdigest()
 
 
+def resources_of(values):
+    unified = (encode(1, FILES[knob]) + encode(2, text) for knob, text in values.items() if knob != "cpus")
+    return encode(2, encode(6, values.get("cpus", ""))) + b"".join(encode(6, entry) for entry in unified)
+
+
 def values_of(resources):
     knobs = {file: knob for knob, file in FILES.items()}
     values = {knobs[entry.text(1)]: entry.text(2) for entry in resources.children(6)}
@@ -102,8 +107,7 @@ class Runtime:
 
     def describe(self, pod, given=None):
         sandbox = encode(2, pod) + encode(3, self.node.pods[pod]["metadata"]["uid"]) + encode(4, "team")
-        unified = b"".join(encode(6, encode(1, FILES[knob]) + encode(2, text)) for knob, text in (given or {}).items())
-        linux = encode(11, encode(3, unified))
+        linux = encode(11, encode(3, resources_of(given or {})))
         return encode(1, sandbox) + encode(2, encode(1, container_id(pod)) + encode(3, "app") + encode(4, 3) + linux)
 
     def apply(self, pod, values):
@@ -131,8 +135,11 @@ class Runtime:
             self.apply(pod, values)
         return found
 
-    def update(self, pod):
-        return self.updates(self.call("UpdateContainer", self.describe(pod))).get(pod, {})
+    def update(self, pod, *, shares=102, limit=2 * GI, shown=None):
+        """A resize. The CPU manager's updates have neither shares nor a limit."""
+        sizes = encode(1, encode(1, encode(1, limit))) + encode(2, encode(1, encode(1, shares)))
+        request = self.describe(pod) + encode(3, resources_of(shown or {}) + sizes)
+        return self.updates(self.call("UpdateContainer", request)).get(pod, {})
 
     def synchronize(self, *pods):
         return self.updates(self.call("Synchronize", b"".join(map(self.describe, pods))))

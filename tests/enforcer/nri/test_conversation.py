@@ -12,7 +12,7 @@ from webhook.enforcer.nri.protobuf import encode
 def test_the_handshake(runtime):
     request = runtime.registration
     assert (request.text(1), request.text(2)) == ("nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin")
-    assert (request.child(3).text(1), request.child(3).text(2)) == ("podqos", "90")
+    assert (request.child(3).text(1), request.child(3).text(2)) == ("podqos", "99")
     assert runtime.events == 0x88 and runtime.plugin.synchronized
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.fake_node import GI, MI, put
+from lab.fake_node import GI, MI, container, put
 from tests.enforcer.nri.runtime import MEMORY, add, originals
 from webhook.core.cpuset import parse_cpus
 from webhook.enforcer.nri import replies
@@ -43,10 +43,32 @@ def test_the_loop_finds_a_created_container_right(node, runtime, between):
 
 
 def test_the_kubelets_swap_is_the_original(node, runtime):
-    add(node, "p")
-    runtime.start("p", runtime.create("p", {"swap": str(MI)}))
+    node.add_pod("p", container(memory="1Gi/2Gi"), asks={"swap": "none"}, waiting=["app"])
+    assert runtime.start("p", runtime.create("p", {"swap": str(256 * MI)}))["swap"] == "0"
     node.run()
-    assert originals(node, "p")["swap"] == str(MI)
+    assert originals(node, "p")["swap"] == str(256 * MI)
+
+
+@pytest.mark.parametrize("theirs", [{"swap": "max"}, {"swap": str(MI)}, {"cpus": "4-7"}, {"low": str(MI)}])
+def test_a_value_that_another_plugin_has_set_is_left_to_the_loop(node, runtime, theirs):
+    """The runtime refuses to create a container if two plugins set the same value."""
+    add(node, "p", pinned=True)
+    assert runtime.create("p", theirs).keys() == {"swap", "low", "cpus"} - theirs.keys()
+
+
+def test_another_plugins_cpus_for_a_shared_container_are_left_to_the_loop(node, runtime):
+    add(node, "pinned", pinned=True, started=True)
+    node.run()
+    add(node, "shared")
+    node.overwrite("shared", "cpuset.cpus", node.online)
+    assert runtime.create("shared", {"cpus": "0-7"}) == MEMORY
+
+
+def test_no_swap_is_asked_of_a_kernel_that_does_not_account_for_it(node, runtime):
+    """runc refuses to create a container if a file that it is to write is missing."""
+    add(node, "p")
+    node.file(node.cgroups["p"], "memory.swap.max").unlink()
+    assert runtime.create("p") == {"low": str(GI)}
 
 
 @pytest.mark.parametrize("stale", [False, True])
@@ -83,13 +105,15 @@ def test_v1_gets_only_cpus(node, runtime):
     assert runtime.update("p") == {"cpus": "2-3"} and node.read("p/app", "soft") == str(GI)
 
 
-@pytest.mark.parametrize("shown", [False, True])
-def test_the_kubelets_reservation_is_yielded_to(node, runtime, shown):
-    if not shown:
-        put(node.paths.kubelet / "config.yaml", "memoryReservationPolicy: TieredReservation")
+@pytest.mark.parametrize(
+    "config", ["memoryReservationPolicy: TieredReservation", "featureGates: {MemoryQoS: true}", ""]
+)
+def test_the_kubelets_reservation_is_yielded_to(node, runtime, config):
+    if config:
+        put(node.paths.kubelet / "config.yaml", config)
     add(node, "p")
     theirs = {"low": str(MI)}
-    values = runtime.create("p", theirs if shown else None)
+    values = runtime.create("p", None if config else theirs)
     assert values == {"swap": MEMORY["swap"]}
     runtime.start("p", values | theirs)
     node.run()

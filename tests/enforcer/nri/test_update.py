@@ -1,5 +1,7 @@
 """An update of a running container leaves it with the values that it is due."""
 
+import pytest
+
 from lab.fake_node import GI, MI, put
 from tests.enforcer.nri.runtime import MEMORY, add, originals
 
@@ -45,3 +47,25 @@ def test_a_reservation_first_set_by_an_update_is_not_yielded(node, runtime):
     put(node.paths.sys / "kernel/mm/lru_gen/enabled", "0x0007")
     assert runtime.update("p")["min"] == str(GI)
     assert not node.run().node.foreign_reservations and originals(node, "p")["min"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("files", "update", "answered"),
+    [
+        pytest.param({"min": 2 * GI}, {"shown": {"min": str(GI)}}, True, id="the runtime keeps the kubelet's values"),
+        pytest.param({"min": 2 * GI}, {"shares": 0, "limit": 0}, True, id="only CPUs change"),
+        pytest.param({"min": GI, "high": GI + MI}, {}, True, id="memory is not resized"),
+        pytest.param({"low": GI}, {"limit": 3 * GI}, True, id="a new limit, with no throttling"),
+        pytest.param({"min": 2 * GI}, {}, False, id="a new reservation would be lost"),
+        pytest.param({"min": GI, "high": GI + MI}, {"limit": 3 * GI}, False, id="a new memory.high would be lost"),
+        pytest.param({"high": GI + MI}, {"limit": 3 * GI}, False, id="the same, with podqos's reservation"),
+    ],
+)
+def test_beside_memory_qos_swap_is_kept_unless_that_costs_the_kubelets_new_values(
+    node, runtime, files, update, answered
+):
+    add(node, "p", started=True)
+    for file, value in files.items():
+        node.overwrite("p/app", f"memory.{file}", value)
+    node.run()
+    assert runtime.update("p", **update) == ({"swap": MEMORY["swap"]} if answered else {})

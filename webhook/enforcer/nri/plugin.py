@@ -16,7 +16,7 @@ import structlog
 from webhook.enforcer.cgroups import Knob
 from webhook.enforcer.kubelet import ContainerName
 from webhook.enforcer.nri.protobuf import Malformed, Message, encode
-from webhook.enforcer.nri.replies import Creation, Replies, Values
+from webhook.enforcer.nri.replies import Creation, Replies, Update, Values
 from webhook.enforcer.nri.wire import PLUGIN_CALLS, REQUEST, RESPONSE, RUNTIME_CALLS, Decoder, Frame
 
 REDIAL_SECONDS = 1
@@ -26,11 +26,12 @@ _UNIFIED: dict[Knob, str] = {"swap": "memory.swap.max", "low": "memory.low", "mi
 _EVENTS = 1 << 3 | 1 << 7  # CreateContainer and UpdateContainer
 _ALIVE = (1, 2, 3)  # created, paused, running
 _UNIMPLEMENTED = encode(1, encode(1, 12))  # newer runtimes fall back on exactly this status
+_INDEX = "99"  # last, to see what other plugins have set
 _REGISTRATION = b"".join(
     (
         encode(1, "nri.pkg.api.v1alpha1.Runtime"),
         encode(2, "RegisterPlugin"),
-        encode(3, encode(1, "podqos") + encode(2, "90")),
+        encode(3, encode(1, "podqos") + encode(2, _INDEX)),
     )
 )
 
@@ -131,9 +132,9 @@ class Plugin:
                 values = self._replies.create(_creation(request.child(1), request.child(2)))
                 return encode(1, encode(6, encode(2, _resources(values)))) if values else b""
             case "UpdateContainer":
-                container_id = request.child(2).text(1)
-                values = self._replies.update(container_id)
-                return _update(container_id, values) if values else b""
+                asked = _asked(request.child(2), request.child(3))
+                values = self._replies.update(asked)
+                return _update(asked.id, values) if values else b""
             case "StateChange" | "StopContainer" | "Shutdown":
                 return b""
         return None
@@ -145,6 +146,11 @@ def _creation(pod: Message, container: Message) -> Creation:
     given = {knob: unified[file] for knob, file in _UNIFIED.items() if file in unified}
     name = ContainerName(pod.text(2), pod.text(4), container.text(3))
     return Creation(container.text(1), pod.text(3), name, given | {"cpus": resources.child(2).text(6)})
+
+
+def _asked(container: Message, resources: Message) -> Update:
+    shares, limit = resources.child(2).child(1).number(1), resources.child(1).child(1).number(1)
+    return Update(container.text(1), resize=shares > 0, memory_limit=limit or None, shown=bool(resources.blob(6)))
 
 
 def _resources(values: Values) -> bytes:

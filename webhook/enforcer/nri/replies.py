@@ -1,5 +1,6 @@
 """What to tell the runtime: the same wanted state that the loop applies, journalled before it is sent."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,8 +8,10 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from webhook.core.cpuset import format_cpus, parse_cpus
+from webhook.core.policy import UNLIMITED
+from webhook.core.quantity import ceil_units
 from webhook.core.swap import kubelet_swap
-from webhook.enforcer.cgroups import Knob, as_number, in_pages
+from webhook.enforcer.cgroups import MAX, Knob, as_number, in_pages
 from webhook.enforcer.enforcer import Enforcer, Inputs, Plan
 from webhook.enforcer.host import read_machine
 from webhook.enforcer.journal import Entry, Stored
@@ -27,7 +30,20 @@ class Creation(Struct, frozen=True):
     id: str
     uid: str
     name: ContainerName
-    given: Values  # as much of what the kubelet has set as the runtime shows
+    given: Values  # what earlier plugins have set, and as much of the kubelet's as the runtime shows
+
+
+class Update(Struct, frozen=True):
+    id: str
+    resize: bool  # the CPU manager's updates carry nothing but CPUs
+    memory_limit: int | None
+    shown: bool  # the runtime shows the kubelet's cgroup v2 values, and so keeps them beside a reply's
+
+
+class _Running(Struct, frozen=True, gc=False):
+    uid: str
+    name: str
+    cgroup: str
 
 
 class Replies:
@@ -57,14 +73,13 @@ class Replies:
                 self._journal.store(new.id, stored)
         return {knob: entry.ours[-1] for knob, entry in stored.values.items()}
 
-    def update(self, container_id: str) -> Values:
+    def update(self, asked: Update) -> Values:
         """Always with every value: the runtime applies all that it has stored, and the kubelet's swap."""
         with self._planning() as plan:
-            running = _running(plan).get(container_id)
-            # Naming the container would make older runtimes drop the kubelet's new reservation.
-            if plan and running and running[2] in plan.node.foreign_reservations:
+            running = _running(plan).get(asked.id)
+            if plan and running and self._would_undo_the_kubelet(plan, asked, running):
                 return {}
-            return self._values(plan, container_id, running)
+            return self._values(plan, asked.id, running)
 
     def in_force(self, container_id: str) -> Values:
         """For an update that cannot be planned, since an empty reply takes the swap away. It needs no lock."""
@@ -114,37 +129,57 @@ class Replies:
             self._enforcer.lock.release()
 
     def _wants_at_start(self, plan: Plan, new: Creation) -> dict[Knob, Want]:
-        node, exclusive = plan.node, plan.wanted.exclusive
+        """The creation fails on a file that the kernel lacks, and on a value that two plugins set."""
+        node, exclusive, cgroups = plan.node, plan.wanted.exclusive, self._enforcer.cgroups
         pod = node.tree.pods[new.uid]
         wants = _wants(plan, pod.containers[new.id])
-        kubelet_reserves = (self._enforcer.config.value or Config()).memory_reservation_policy == "TieredReservation"
-        if kubelet_reserves or node.foreign_reservations or {new.given.get(k, "0") for k in ("low", "min")} != {"0"}:
+        reserved = {new.given.get(knob, "0") for knob in ("low", "min")} != {"0"}
+        if reserved or node.foreign_reservations or self._config.may_reserve:
             wants.pop(node.protection, None)  # the loop will see whether to yield
+        if "swap" in wants:
+            kubelets = in_pages(as_number(new.given.get("swap", "0"))) in ("0", _limited_swap(plan, new))
+            if not (kubelets and os.path.exists(cgroups.file(pod.path, "swap"))):
+                del wants["swap"]
         # A shared container inherits its CPUs, unless its pod is so new that the loop has yet to narrow it.
         inherits = plan.wanted.pins and "cpus" not in wants
-        if inherits and exclusive & parse_cpus(self._enforcer.cgroups.effective_cpus(pod.path)):
+        if new.given["cpus"]:
+            wants.pop("cpus", None)
+        elif inherits and exclusive & parse_cpus(cgroups.effective_cpus(pod.path)):
             wants["cpus"] = Want(format_cpus(node.machine.topology.online - exclusive), "within")
         return wants
 
     def _original(self, plan: Plan, new: Creation, knob: Knob) -> str:
         """What the container would have had. Runtimes with NRI before 0.10 do not show the kubelet's figure."""
+        if knob != "swap":
+            return "" if knob == "cpus" else "0"
         if knob in new.given:
-            value = new.given[knob]
-            return format_cpus(parse_cpus(value)) if knob == "cpus" else in_pages(as_number(value))
-        if knob != "swap" or not (self._enforcer.config.value or Config()).limited_swap:
-            return "0"
-        due, machine = plan.node.pods[new.uid].due, plan.node.machine
-        resources = due.containers[new.name.container].resources
-        return in_pages(0 if due.is_static else kubelet_swap(resources, due.decision.qos_class, machine.shape))
+            return in_pages(as_number(new.given[knob]))
+        return _limited_swap(plan, new) if self._config.limited_swap else "0"
 
-    def _values(self, plan: Plan | None, key: str, running: tuple[str, str, str] | None) -> Values:
+    def _would_undo_the_kubelet(self, plan: Plan, asked: Update, running: _Running) -> bool:
+        """A runtime that hides MemoryQoS's new values drops them if a reply names the container."""
+        node, cgroups = plan.node, self._enforcer.cgroups
+        if asked.shown or not asked.resize or node.cgroup_version == 1:
+            return False
+        cgroup = node.tree.inner.get(running.cgroup, running.cgroup)
+        with suppress(OSError):  # it has ended, or has yet to start
+            if running.cgroup in node.foreign_reservations:
+                requests = node.pods[running.uid].due.containers[running.name].resources.requests
+                reservations = cgroups.read(cgroup, "low"), cgroups.read(cgroup, "min")
+                if in_pages(ceil_units(requests.get("memory", 0))) not in set(reservations) - {"0"}:
+                    return True
+            limits = {in_pages(limit or UNLIMITED) for limit in (asked.memory_limit, cgroups.memory_limit(cgroup))}
+            return len(limits) > 1 and cgroups.throttles_at(cgroup) != MAX
+        return False
+
+    def _values(self, plan: Plan | None, key: str, running: _Running | None) -> Values:
         record, cgroups = self._journal.record, self._enforcer.cgroups
         stored = record.stored.get(key)
         values: Values = {}
         if plan and plan.acting and running:
-            uid, container, cgroup = running
+            uid, cgroup = running.uid, running.cgroup
             meta = plan.node.pods[uid].due.pod.meta
-            stored = stored or Stored(uid, ContainerName(meta.name or "", meta.namespace or "", container), 0, {})
+            stored = stored or Stored(uid, ContainerName(meta.name or "", meta.namespace or "", running.name), 0, {})
             for knob, want in _wants(plan, cgroup).items():
                 with suppress(OSError):  # it has ended, or has yet to start
                     observed = cgroups.read(cgroup, knob)
@@ -172,6 +207,10 @@ class Replies:
                 self._taken_back.append((key, knob))
         return values
 
+    @property
+    def _config(self) -> Config:
+        return self._enforcer.config.value or Config()
+
     def _kubelet_sets_cpus(self) -> bool:
         state = self._enforcer.cpu_manager
         state.refresh()  # a restore makes no plan
@@ -187,12 +226,19 @@ def _wants(plan: Plan, cgroup: str) -> dict[Knob, Want]:
     return {knob: want for knob, want in wants.items() if knob == "cpus" or plan.node.cgroup_version == 2}
 
 
-def _running(plan: Plan | None) -> dict[str, tuple[str, str, str]]:
-    """Pod UID, container name and cgroup, by container id."""
-    found: dict[str, tuple[str, str, str]] = {}
+def _limited_swap(plan: Plan, new: Creation) -> str:
+    """What a kubelet with LimitedSwap gives the container."""
+    due = plan.node.pods[new.uid].due
+    resources = due.containers[new.name.container].resources
+    return in_pages(0 if due.is_static else kubelet_swap(resources, due.decision.qos_class, plan.node.machine.shape))
+
+
+def _running(plan: Plan | None) -> dict[str, _Running]:
+    """By container id."""
+    found: dict[str, _Running] = {}
     if plan is None:
         return found
     for uid, pod in plan.node.pods.items():
         ids = {cgroup: key for key, cgroup in plan.node.tree.pods[uid].containers.items()}
-        found |= {ids[cgroup]: (uid, name, cgroup) for name, cgroup in pod.cgroups.items()}
+        found |= {ids[cgroup]: _Running(uid, name, cgroup) for name, cgroup in pod.cgroups.items()}
     return found

@@ -181,3 +181,11 @@ def test_systemd_is_told_once_it_is_back(node, monkeypatch):
     node.systemd.units.clear()
     node.run()
     assert node.systemd.units == {}
+
+
+def test_huge_pages_are_no_part_of_the_hosts_share(node):
+    node.node["status"]["capacity"] |= {"hugepages-1Gi": "12Gi", "hugepages-2Mi": "4Gi"}
+    node.node["status"]["allocatable"]["memory"] = "15Gi"
+    node.add_pod("p", container(memory="1Gi"))
+    node.run()
+    assert node.read("system.slice", "low") == str(GI)

@@ -216,6 +216,9 @@ class Enforcer:
             machine=machine,
             rules=rules,
             allocatable_memory=ceil_units(parse_milli(allocatable.get("memory"))) or machine.memory,
+            huge_pages=sum(
+                ceil_units(parse_milli(raw)) for key, raw in capacity.items() if key.startswith("hugepages-")
+            ),
             reserved_cpus=(rules.reserved_cpus or frozenset()) | config.reserved_cpus or host_cpus,
             usable_cpus=usable,
             cpu_manager=self.cpu_manager.value,

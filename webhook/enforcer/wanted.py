@@ -41,6 +41,7 @@ class NodeState(Struct, kw_only=True):
     machine: Machine
     rules: NodeRules
     allocatable_memory: int
+    huge_pages: int  # in bytes; the kubelet leaves them out of allocatable memory
     reserved_cpus: CpuSet | int  # a set where one is stated, otherwise a count
     usable_cpus: CpuSet
     cpu_manager: CpuManagerState | None  # None until it has been read
@@ -136,7 +137,7 @@ def _memory(node: NodeState, wanted: Wanted) -> None:
         wanted.add(cgroup, knob, Want(in_pages(total), "at least"))
     # Otherwise all the pressure that pods are spared would fall on the kubelet and the runtime.
     if "system.slice" in tree.host:
-        share = max(node.machine.memory - node.allocatable_memory, 0)
+        share = max(node.machine.memory - node.huge_pages - node.allocatable_memory, 0)
         wanted.add("system.slice", knob, Want(in_pages(share), "at least", host=True))
 
 

@@ -211,7 +211,8 @@ class FakeNode:
         """Records the pod's present resources, as the kubelet does."""
         pod = self.pods[name]
         resources = {each["name"]: each["resources"] for each in pod["spec"]["containers"]}
-        self.allocated[pod["metadata"]["uid"]] = {"ContainerResources": resources}
+        entry = {"ContainerResources": resources, "PodLevelResources": pod["spec"].get("resources")}
+        self.allocated[pod["metadata"]["uid"]] = entry
         fresh = self.paths.kubelet / "fresh"
         put(fresh, json.dumps({"data": json.dumps({"entries": self.allocated})}))
         fresh.replace(self.paths.kubelet / "allocated_pods_state")

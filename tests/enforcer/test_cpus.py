@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,26 @@ def test_a_pin_keeps_others_off_until_its_pod_ends(tmp_path, version):
     node.remove_pod("p")
     node.run()
     assert node.read("system.slice", "cpus") == node.read(others[3], "cpus") == "0-7"
+
+
+@pytest.mark.parametrize(
+    ("pods", "own", "code", "kept"),
+    [
+        ("Always", None, 0, True),
+        ("OnFailure", None, 1, True),
+        ("OnFailure", None, 0, False),
+        ("Never", None, 1, False),
+        ("Never", "OnFailure", 1, True),
+        ("Always", "Never", 1, False),
+    ],
+)
+def test_a_pin_is_kept_only_for_a_container_that_will_restart(node, pods, own, code, kept):
+    pod = node.add_pod("p", container(cpu="2/2") | {"restartPolicy": own}, container("side"), asks=DEDICATED)
+    pod["spec"]["restartPolicy"] = pods
+    node.run()
+    shutil.rmtree(node.memory / node.cgroups["p/app"])
+    pod["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": code}}
+    assert bool(node.run().wanted.pins) == kept
 
 
 def test_a_cgroup_that_is_due_every_cpu_is_given_no_set(node):

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -13,17 +14,34 @@ WITH_PODS = {**BY_POD, "podEntries": {"other": {"cpuSet": "4"}}}
 
 
 @pytest.mark.parametrize(
-    ("state", "key", "exclusive"),
+    ("state", "exclusive"),
     [
-        ({**STATIC, "entries": {"id": "2-3"}}, "id", {2, 3}),
-        (BY_POD, "uid/app", {2, 3}),
-        (WITH_PODS, "uid/app", {2, 3, 4}),
-        ({**STATIC, "data": json.dumps(WITH_PODS), "dataChecksum": 1}, "uid/app", {2, 3, 4}),
+        ({**STATIC, "entries": {"id": "2-3"}}, {2, 3}),
+        (BY_POD, {2, 3}),
+        (WITH_PODS, {2, 3, 4}),
+        ({**STATIC, "data": json.dumps(WITH_PODS), "dataChecksum": 1}, {2, 3, 4}),
     ],
 )
-def test_every_cpu_manager_format(state, key, exclusive):
+def test_every_cpu_manager_format(state, exclusive):
     found = kubelet.parse_cpu_manager_state(json.dumps(state).encode())
-    assert (found.static, found.containers, found.exclusive) == (True, {key: {2, 3}}, exclusive)
+    assert (found.static, found.cpus("uid", "app", "id"), found.exclusive) == (True, {2, 3}, exclusive)
+    assert found.cpus("uid", "side", "other") == set()
+
+
+def test_long_cpu_lists_take_no_more_memory_than_one():
+    data = json.dumps({**STATIC, "entries": {f"{number}": {"app": "0-8191"} for number in range(200)}}).encode()
+    tracemalloc.start()
+    try:
+        assert len(kubelet.parse_cpu_manager_state(data).exclusive) == 8190
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_allocations_are_read_from_beside_a_pod_list():
+    entries = {"uid": {"ContainerResources": {"app": {"requests": {"cpu": "1"}}}, "PodLevelResources": None}}
+    data = json.dumps({"version": "v2", "data": json.dumps({"podList": "CgA=", "entries": entries}), "checksum": 1})
+    assert kubelet.parse_allocations(data.encode())["uid"].containers["app"].requests == {"cpu": "1"}
 
 
 @pytest.mark.parametrize(("name", "exclusive"), [("cpu_manager_state", {1, 2}), ("cpu_manager_state-none", set())])

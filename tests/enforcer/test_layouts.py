@@ -42,6 +42,14 @@ def test_either_the_links_or_the_status_names_a_container(node):
     assert node.read("status/app", "low") == node.read("links/app", "low") == str(GI)
 
 
+def test_the_status_names_a_container_whose_link_the_kubelet_has_cut_to_255_bytes(node):
+    node.add_pod("p", container(memory="1Gi"))
+    [link] = node.paths.links.iterdir()
+    link.rename(link.with_name(("p" * 200 + link.stem)[:251] + ".log"))
+    node.run()
+    assert node.read("p/app", "low") == str(GI)
+
+
 def test_differing_drivers_are_reported(node):
     pod = node.add_pod("p", container(memory="1Gi"))
     for name in ("app", "POD"):

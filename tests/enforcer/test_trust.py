@@ -73,3 +73,12 @@ def test_an_unknown_pod_keeps_its_values_and_cpus(node):
     node.restart()
     assert node.run().wanted.pins == pins
     assert node.writes == []
+
+
+def test_a_pending_pod_level_resize_cannot_keep_cpus_from_others(node):
+    greedy = node.add_pod("greedy", container())
+    greedy["spec"]["resources"] = {"requests": {"cpu": "1"}}
+    node.admit("greedy")
+    greedy["spec"]["resources"] = {"requests": {"cpu": "1000"}}
+    node.add_pod("p", container(cpu="2/2"), asks={"exclusive-cpus": "dedicated"})
+    assert len(node.run().wanted.exclusive) == 2

@@ -28,7 +28,14 @@ def test_the_first_journal_format_still_opens():
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b'{"version":2}', FROZEN.replace(b"kubepods/", b"../"), FROZEN.replace(b"4096", b"x")]
+    "data",
+    [
+        b"",
+        b'{"version":2}',
+        FROZEN.replace(b"kubepods/", b"../"),
+        FROZEN.replace(b"4096", b"x"),
+        FROZEN.replace(b'"pins":{', b'"pins":{"2/app":"3-4",'),
+    ],
 )
 def test_an_unreadable_journal_holds_the_node_still(node, data):
     node.enforcer.journal.path.write_bytes(data)

@@ -255,7 +255,7 @@ class Enforcer:
             pod = owner(uid, cgroup, inputs.pods, names) or (due.pod if due else None)
             if pod is None:
                 continue
-            allocated = (self.allocations.value or {}).get(uid)
+            allocated = (self.allocations.value or {}).get(uid) or kubelet.Allocation()
             try:
                 if due is None or fresh or pod is not due.pod or allocated != basis:
                     due = decide_due(pod, allocated, inputs.policy, cluster)

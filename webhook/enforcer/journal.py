@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +13,7 @@ from webhook.core.cpuset import format_cpus, parse_cpus
 from webhook.enforcer.allocation import Pins
 from webhook.enforcer.cgroups import Knob, as_number
 from webhook.enforcer.kubelet import ContainerName
+from webhook.enforcer.tree import container_id
 
 VERSION = 1
 
@@ -59,8 +59,11 @@ def parse_journal(data: bytes) -> Record:
                 raise ValueError("an entry has no value")
             for value in (entry.original, *entry.ours):
                 parse_cpus(value) if knob == "cpus" else as_number(value)
-    for cpus in record.pins.values():
-        parse_cpus(cpus)
+    pinned: set[int] = set()
+    for cpus in map(parse_cpus, record.pins.values()):
+        if pinned & cpus:
+            raise ValueError("it gives a CPU to two containers")
+        pinned |= cpus
     return record
 
 
@@ -105,20 +108,19 @@ class Journal:
         if (written, admitted) != (self.record.pins, self.record.admitted):
             self.record.pins, self.record.admitted, self.dirty = written, admitted, True
 
-    def store(self, container_id: str, stored: Stored) -> None:
+    def store(self, key: str, stored: Stored) -> None:
         """It replaces any earlier attempt at the same container that never started."""
         earlier = self.record.stored.items()
-        self.drop_stored([key for key, e in earlier if e.uid == stored.uid and e.name == stored.name and not e.adopted])
-        self.record.stored[container_id], self.dirty = stored, True
+        self.drop_stored([k for k, e in earlier if e.uid == stored.uid and e.name == stored.name and not e.adopted])
+        self.record.stored[key], self.dirty = stored, True
 
-    def drop_stored(self, container_ids: Iterable[str]) -> None:
-        for container_id in container_ids:
-            del self.record.stored[container_id]
+    def drop_stored(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            del self.record.stored[key]
             self.dirty = True
 
     def stored_entry(self, cgroup: str, knob: Knob) -> Entry | None:
-        container_id = re.search("[0-9a-f]{64}", cgroup)
-        stored = self.record.stored.get(container_id[0]) if container_id else None
+        stored = self.record.stored.get(container_id(cgroup))
         return stored.values.get(knob) if stored else None
 
     def in_force(self, stored: Stored, knob: Knob) -> Entry | None:

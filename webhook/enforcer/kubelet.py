@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from webhook.core.cpuset import CpuSet, parse_cpus
 from webhook.core.objects import Model, ResourceRequirements
 from webhook.manifests.reader import read_mapping
+from webhook.service.reloading import Stamp, file_stamp
 
 T = TypeVar("T")
 
@@ -22,7 +23,11 @@ _LINK = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]{64})\.log")
 class CpuManagerState(Struct, frozen=True):
     static: bool
     exclusive: CpuSet
-    containers: dict[str, CpuSet]  # by "pod UID/name", or by container id in the oldest format
+    lists: dict[str, str]  # as text, since a list of a few bytes can be a set of thousands
+
+    def cpus(self, uid: str, name: str, container_id: str) -> CpuSet:
+        """What a container has been given. The oldest format goes by container id."""
+        return parse_cpus(self.lists.get(f"{uid}/{name}") or self.lists.get(container_id, ""))
 
 
 class _PodEntry(Model):
@@ -44,33 +49,33 @@ def parse_cpu_manager_state(data: bytes) -> CpuManagerState:
         state = msgspec.structs.replace(inner, policy_name=inner.policy_name or state.policy_name)
     if state.policy_name not in ("none", "static"):
         raise ValueError("its policyName is neither none nor static")
-    containers: dict[str, CpuSet] = {}
+    lists: dict[str, str] = {}
     for key, entry in (state.entries or {}).items():
-        named = {key: entry} if isinstance(entry, str) else {f"{key}/{name}": cpus for name, cpus in entry.items()}
-        containers |= {name: parse_cpus(cpus) for name, cpus in named.items()}
-    pods = [parse_cpus(entry.cpu_set) for entry in (state.pod_entries or {}).values()]
-    exclusive = frozenset().union(*containers.values(), *pods) - parse_cpus(state.default_cpu_set)
-    return CpuManagerState(state.policy_name == "static", exclusive, containers)
+        lists |= {key: entry} if isinstance(entry, str) else {f"{key}/{name}": cpus for name, cpus in entry.items()}
+    assigned = (*lists.values(), *(entry.cpu_set for entry in (state.pod_entries or {}).values()))
+    exclusive = parse_cpus(",".join(filter(None, map(str.strip, assigned)))) - parse_cpus(state.default_cpu_set)
+    return CpuManagerState(state.policy_name == "static", exclusive, lists)
 
 
-Allocations = dict[str, dict[str, ResourceRequirements]]  # by pod UID, then container name
+class Allocation(Struct):
+    """The resources that the kubelet has admitted for a pod."""
 
-
-class _PodAllocation(Struct):
     containers: dict[str, ResourceRequirements] | None = field(default=None, name="ContainerResources")
+    pod_level: ResourceRequirements | None = field(default=None, name="PodLevelResources")
 
 
 class _Allocations(Struct):
-    entries: dict[str, _PodAllocation] | None = None
+    entries: dict[str, Allocation] | None = None
 
 
 class _Envelope(Struct):
     data: str
 
 
-def parse_allocations(data: bytes) -> Allocations:
+def parse_allocations(data: bytes) -> dict[str, Allocation]:
+    """By pod UID."""
     inner = msgspec.json.decode(msgspec.json.decode(data, type=_Envelope).data, type=_Allocations)
-    return {uid: pod.containers for uid, pod in (inner.entries or {}).items() if pod.containers}
+    return inner.entries or {}
 
 
 class _MemorySwap(Model):
@@ -115,12 +120,11 @@ class StateFile(Generic[T]):
         self.error: str | None = None
         self._parse = parse
         self._optional = optional
-        self._stamp: object = None
+        self._stamp: Stamp | None = None
 
     def refresh(self) -> None:
         try:
-            stat = self.path.stat()
-            if (stamp := (stat.st_ino, stat.st_size, stat.st_ctime_ns)) != self._stamp:
+            if (stamp := file_stamp(self.path)) != self._stamp:
                 with self.path.open("rb") as file:
                     data = file.read(_MAX_BYTES)
                 self._stamp = stamp

@@ -11,7 +11,7 @@ from webhook.core.objects import Container, Model, ObjectMeta, Pod, ResourceList
 from webhook.core.policy import Policy, magnitude
 from webhook.core.quantity import parse_milli
 from webhook.core.record import ContainerRecord, read_record
-from webhook.enforcer.kubelet import ContainerName
+from webhook.enforcer.kubelet import Allocation, ContainerName
 from webhook.enforcer.tree import PodCgroup
 
 
@@ -85,15 +85,13 @@ class Due(Struct, gc=False):
         return MIRROR in (self.pod.meta.annotations or ())
 
 
-def decide_due(
-    pod: NodePod, allocated: Mapping[str, ResourceRequirements] | None, policy: Policy, cluster: Cluster
-) -> Due:
+def decide_due(pod: NodePod, allocated: Allocation, policy: Policy, cluster: Cluster) -> Due:
     """`allocated` is what the kubelet has admitted, so a pending resize counts for nothing."""
-    statuses = pod.statuses
+    statuses, recorded = pod.statuses, allocated.containers or {}
 
     def admitted(containers: list[Container] | None) -> list[Container]:
         return [
-            msgspec.structs.replace(c, resources=(allocated or {}).get(c.name) or _reported(c, statuses.get(c.name)))
+            msgspec.structs.replace(c, resources=recorded.get(c.name) or _reported(c, statuses.get(c.name)))
             for c in containers or ()
         ]
 
@@ -101,6 +99,7 @@ def decide_due(
         pod.spec,
         containers=admitted(pod.spec.containers),
         init_containers=admitted(pod.spec.init_containers),
+        resources=allocated.pod_level or pod.spec.resources,
         node_selector=None,  # it runs here, whatever has become of the node's labels
         affinity=None,
     )
@@ -138,9 +137,11 @@ def _reported(container: Container, status: ContainerStatus | None) -> ResourceR
 def _has_ended(pod: NodePod, container: ContainerDecision, status: ContainerStatus | None) -> bool:
     if pod.status.phase in ("Succeeded", "Failed"):
         return True
-    role, policy = container.resources.role, pod.spec.restart_policy
+    role = container.resources.role
     if not (status and status.state.terminated) or role == "sidecar":
         return False
+    specs = (*(pod.spec.init_containers or ()), *(pod.spec.containers or ()))
+    policy = next(each.restart_policy for each in specs if each.name == status.name) or pod.spec.restart_policy
     succeeded = status.state.terminated.exit_code == 0
     return policy == "Never" or (succeeded and (policy == "OnFailure" or role == "init container"))
 

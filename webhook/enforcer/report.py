@@ -10,7 +10,8 @@ from webhook.core.policy import UNLIMITED
 from webhook.core.status import ContainerReport, NodeReport, PodReport, Setting, State
 from webhook.enforcer.cgroups import Cgroups, Knob, as_number
 from webhook.enforcer.enforcer import Pass
-from webhook.enforcer.wanted import Placed, kubelet_cpus, memory_values
+from webhook.enforcer.tree import ancestors, container_id
+from webhook.enforcer.wanted import Placed, memory_values
 
 NAMES: dict[Knob, str] = {
     "swap": "swap",
@@ -41,7 +42,6 @@ def troubles(done: Pass, uid: str) -> Iterator[Trouble]:
     node, pod, differences = done.node, done.node.pods[uid], done.result.differences
     if not pod.managed or done.mode == "restore":
         return
-    ids = node.tree.pods[uid].containers
     for name, container in pod.due.containers.items():
         cgroup = pod.cgroups.get(name)
         if cgroup is None:
@@ -64,7 +64,7 @@ def troubles(done: Pass, uid: str) -> Iterator[Trouble]:
         if container.cpus.pin:
             if node.cpu_manager is None:
                 yield Trouble(name, "cpus", "pending", "the kubelet's CPU policy is not known")
-            elif node.cpu_manager.static and not kubelet_cpus(node.cpu_manager, uid, name, ids, cgroup):
+            elif node.cpu_manager.static and not own_cpus(done, uid, name, cgroup):
                 cause = "the kubelet's static policy assigns CPUs here, and only to Guaranteed pods"
                 yield Trouble(name, "cpus", "unsupported", cause)
             elif refusal := done.wanted.refusals.get(f"{uid}/{name}"):
@@ -72,10 +72,10 @@ def troubles(done: Pass, uid: str) -> Iterator[Trouble]:
 
 
 def _broken_chain(done: Pass, name: str, cgroup: str) -> Iterator[Trouble]:
-    while cgroup := cgroup.rpartition("/")[0]:
-        difference = done.result.differences.get((cgroup, done.node.protection))
+    for parent in ancestors(cgroup):
+        difference = done.result.differences.get((parent, done.node.protection))
         if difference and difference.state != "observing":
-            yield Trouble(name, "reservation", difference.state, f"ineffective at {cgroup}: {difference.detail}")
+            yield Trouble(name, "reservation", difference.state, f"ineffective at {parent}: {difference.detail}")
             return
 
 
@@ -175,7 +175,7 @@ def own_cpus(done: Pass, uid: str, name: str, cgroup: str) -> CpuSet | None:
     """A container's exclusive CPUs, whoever assigned them."""
     node = done.node
     if node.cpu_manager and node.cpu_manager.static:
-        return kubelet_cpus(node.cpu_manager, uid, name, node.tree.pods[uid].containers, cgroup)
+        return node.cpu_manager.cpus(uid, name, container_id(cgroup))
     return done.wanted.pins.get(f"{uid}/{name}")
 
 

@@ -15,6 +15,7 @@ _KUBEPODS = re.compile(r"(.+-)?kubepods(\.slice)?")
 _POD = re.compile(r"(?:.+-)?pod([0-9a-f][-_0-9a-f]{31,35})(?:\.slice)?")
 # Not CRI-O's crio-conmon-ID, which is the container's monitor.
 _CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?")
+_ID = re.compile("[0-9a-f]{64}")
 _SEARCH_DEPTH = 3
 
 
@@ -37,6 +38,11 @@ def ancestors(cgroup: str) -> Iterator[str]:
         yield cgroup
 
 
+def container_id(cgroup: str) -> str:
+    """Empty for a cgroup that is no container's."""
+    return match[0] if (match := _ID.search(cgroup)) else ""
+
+
 def scan(cgroups: Cgroups) -> Tree:
     tree = Tree(_find_root(cgroups.memory))
     if tree.root:
@@ -47,8 +53,7 @@ def scan(cgroups: Cgroups) -> Tree:
 
 def with_a_cgroup(cgroups: Cgroups, ids: set[str]) -> set[str]:
     """The containers that have one anywhere. It walks the whole hierarchy, unless there is none to look for."""
-    names = [name for _, folders, _ in os.walk(cgroups.memory) for name in folders] if ids else []
-    return {each for each in ids if any(each in name for name in names)}
+    return ids and ids & {container_id(name) for _, folders, _ in os.walk(cgroups.memory) for name in folders}
 
 
 def _find_root(mount: str) -> str:

@@ -1,7 +1,6 @@
 """The wanted state of a node's cgroups: a pure function."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -205,9 +204,3 @@ def _fence(node: NodeState, wanted: Wanted) -> None:
         want = Want(format_cpus(allowed), "within", host=True)
         for cgroup in [*node.tree.host, HOST_CPUSET] if node.cgroup_version == 1 else node.tree.host:
             wanted.add(cgroup, "cpus", want)
-
-
-def kubelet_cpus(state: CpuManagerState, uid: str, name: str, ids: Mapping[str, str], cgroup: str) -> CpuSet:
-    """What a static kubelet has given a container, in any format of its state."""
-    by_id = (state.containers.get(key) for key, path in ids.items() if path == cgroup)
-    return state.containers.get(f"{uid}/{name}") or next(by_id, None) or frozenset()

@@ -7,10 +7,17 @@ from typing import Generic, TypeVar
 import structlog
 
 T = TypeVar("T")
+Stamp = tuple[int, int, int]
 
 POLL_SECONDS = 0.5
 
 _log = structlog.get_logger()
+
+
+def file_stamp(path: Path) -> Stamp:
+    """It changes whenever the file is written or replaced."""
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
 
 
 class Reloading(Generic[T]):
@@ -43,8 +50,8 @@ class Reloading(Generic[T]):
         _log.info(f"{self.name} reloaded")
         return True
 
-    def _stamp(self) -> list[tuple[int, int, int]] | None:
+    def _stamp(self) -> list[Stamp] | None:
         try:
-            return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in (path.stat() for path in self._paths)]
+            return [file_stamp(path) for path in self._paths]
         except OSError:
             return None

@@ -17,6 +17,7 @@ from webhook.enforcer.host import read_machine
 from webhook.enforcer.journal import Entry, Stored
 from webhook.enforcer.kubelet import Config, ContainerName
 from webhook.enforcer.reconcile import no_lower_than_used, resolve
+from webhook.enforcer.tree import container_id
 from webhook.enforcer.wanted import Want
 
 # The runtime gives a call 2 s, and holds up every other container meanwhile.
@@ -81,9 +82,9 @@ class Replies:
                 return {}
             return self._values(plan, asked.id, running)
 
-    def in_force(self, container_id: str) -> Values:
+    def in_force(self, key: str) -> Values:
         """For an update that cannot be planned, since an empty reply takes the swap away. It needs no lock."""
-        if (stored := self._journal.record.stored.get(container_id)) is None:
+        if (stored := self._journal.record.stored.get(key)) is None:
             return {}
         loops = {knob: self._journal.in_force(stored, knob) for knob in stored.values}
         held = loops if stored.adopted else stored.values
@@ -105,10 +106,10 @@ class Replies:
         """Originals are forgotten only once the runtime has been sent them."""
         if self._taken_back:
             with self._enforcer.lock:
-                for container_id, knob in self._taken_back:
-                    if stored := self._journal.record.stored.get(container_id):
+                for key, knob in self._taken_back:
+                    if stored := self._journal.record.stored.get(key):
                         stored.values.pop(knob, None)
-                        self._journal.drop_stored(() if stored.values else [container_id])
+                        self._journal.drop_stored(() if stored.values else [key])
                 self._journal.dirty = True
                 self._journal.save()
         self.abandon()
@@ -235,10 +236,8 @@ def _limited_swap(plan: Plan, new: Creation) -> str:
 
 def _running(plan: Plan | None) -> dict[str, _Running]:
     """By container id."""
-    found: dict[str, _Running] = {}
-    if plan is None:
-        return found
-    for uid, pod in plan.node.pods.items():
-        ids = {cgroup: key for key, cgroup in plan.node.tree.pods[uid].containers.items()}
-        found |= {ids[cgroup]: _Running(uid, name, cgroup) for name, cgroup in pod.cgroups.items()}
-    return found
+    return {
+        container_id(cgroup): _Running(uid, name, cgroup)
+        for uid, pod in (plan.node.pods.items() if plan else ())
+        for name, cgroup in pod.cgroups.items()
+    }

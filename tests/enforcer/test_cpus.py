@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.fake_node import FakeNode, container, put
+from webhook.enforcer import host_cpuset
 from webhook.enforcer.allocation import allocate
 from webhook.enforcer.host import Core, Topology
 from webhook.enforcer.host_cpuset import HostCpuset
@@ -141,3 +143,20 @@ def test_v1_moves_daemons_but_not_kernel_threads(tmp_path):
         put(node.paths.proc / f"{pid}/stat", f"{pid} (a) b) S 0 0 0 0 0 {flags} 0")
     HostCpuset(str(node.cpuset), node.paths.proc).gather()
     assert (node.cpuset / "podqos-host/cgroup.procs").read_text() == "1"
+
+
+def test_v1_moves_the_other_daemons_when_the_kernel_refuses_one(tmp_path, monkeypatch):
+    node, moved = FakeNode(tmp_path, version=1), []
+    put(node.cpuset / "cgroup.procs", "1\n2\n3\n")
+    for pid in (1, 2, 3):
+        put(node.paths.proc / f"{pid}/stat", f"{pid} (a) S 0 0 0 0 0 0 0")
+
+    def write(path, pid):
+        if pid == "2":
+            raise OSError(errno.EINVAL, "refused")
+        moved.append(pid)
+
+    monkeypatch.setattr(host_cpuset, "write_file", write)
+    with pytest.raises(OSError, match="refused"):
+        HostCpuset(str(node.cpuset), node.paths.proc).gather()
+    assert moved == ["1", "3"]

@@ -9,9 +9,10 @@ from structlog.testing import capture_logs
 
 from lab.fake_node import SETTINGS, container
 from webhook.cluster.errors import ClusterError
+from webhook.core.decide import MIRROR
 from webhook.enforcer import events
 from webhook.enforcer.endpoints import serve_http
-from webhook.enforcer.events import Event, Recorder
+from webhook.enforcer.events import Event, Recorder, standing_events
 from webhook.enforcer.loop import Loop
 
 
@@ -45,6 +46,13 @@ def test_one_event_and_one_log_line_for_each_changed_reason(node, api):
             node.set_policy(enforcement=enforcement)
             loop.step(node.inputs())
     assert [log["reason"] for log in logs] == [api.sent.get(timeout=30) for _ in logs] == ["Missed", "Unsupported"]
+
+
+def test_an_event_names_its_pod_as_kubectl_describe_looks_for_it(node):
+    node.set_policy(enforcement="all")
+    plain, mirror = (node.add_pod(name, container(), asks={"swap": "?"}, static=name == "s") for name in "ps")
+    uids = {each.name: each.uid for each in standing_events(node.run(), {})}
+    assert uids == {"p": plain["metadata"]["uid"], "s": mirror["metadata"]["annotations"][MIRROR]}
 
 
 @pytest.mark.parametrize(("status", "first"), [(None, "A"), (429, "A"), (503, "A"), (403, "B"), (409, "B")])

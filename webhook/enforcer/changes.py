@@ -33,9 +33,10 @@ class Changes:
         if self._wake in ready:
             os.eventfd_read(self._wake)
         if self._inotify and self._inotify.fileno() in ready:
-            removed = {
-                event.name for event in self._inotify.read(0) if event.mask & flags.DELETE and event.mask & flags.ISDIR
-            }
+            events = self._inotify.read(0)
+            if any(event.mask & flags.Q_OVERFLOW for event in events):  # any cgroup may have been made anew
+                self._remove_all()
+            removed = {event.name for event in events if event.mask & flags.DELETE and event.mask & flags.ISDIR}
             # A cgroup that comes back under its old name is another inode, and needs new watches.
             for path in [path for path in self._watches if not removed.isdisjoint(path.split("/"))] if removed else ():
                 self._remove(path)
@@ -56,8 +57,16 @@ class Changes:
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EMFILE):
                     self.problem = "the node is out of inotify watches or instances, so changes are polled for"
+                    self._remove_all()  # the limit is root's, so the kubelet could set no watch either
                     break
         return len(self._watches) > count
+
+    def _remove_all(self) -> None:
+        """Closing, since each removed watch would queue an event, and so wake the loop."""
+        if self._inotify:
+            self._poll.unregister(self._inotify)
+            self._inotify.close()
+        self._inotify, self._watches = None, {}
 
     def _remove(self, path: str) -> None:
         """cgroupfs does not end the watches of a removed cgroup by itself."""

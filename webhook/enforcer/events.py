@@ -53,7 +53,8 @@ def standing_events(done: Pass, troubles: dict[str, list[Trouble]]) -> Iterator[
             ]
         for reason, message, type in said[:MOST_FOR_A_POD]:
             meta = pod.due.pod.meta
-            yield Event("Pod", meta.namespace or "", meta.name or "", meta.uid or "", reason, message, type)
+            # kubectl finds a mirror pod's Events by its config hash, which is the cgroup's UID too.
+            yield Event("Pod", meta.namespace or "", meta.name or "", uid, reason, message, type)
 
 
 class Recorder:

@@ -9,6 +9,8 @@ from msgspec import Struct
 from webhook.core.cpuset import CpuSet, parse_cpus
 from webhook.core.nodes import Shape
 
+_KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+
 
 class Paths(Struct, frozen=True):
     cgroups: Path
@@ -76,3 +78,8 @@ def _read_topology(system: Path, online: CpuSet) -> Topology:
         parse_cpus((system / f"cpu/cpu{cpu}/topology/thread_siblings_list").read_text()) & online for cpu in online
     }
     return Topology(online, tuple(Core(numa.get(min(cpus), 0), cpus) for cpus in sorted(cores, key=min)))
+
+
+def is_kernel_thread(proc: Path, pid: int | str) -> bool:
+    # The name before these fields may hold anything.
+    return bool(int((proc / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]) & _KERNEL_THREAD)

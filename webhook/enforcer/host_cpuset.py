@@ -1,19 +1,13 @@
 """On cgroup v1, host daemons sit in the root cpuset. To be fenced they are moved to one of their own."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from webhook.enforcer.cgroups import read_file, write_file
+from webhook.enforcer.host import is_kernel_thread
 from webhook.enforcer.tree import HOST_CPUSET
 
-_KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _ROUNDS = 5  # a process may fork before it is moved
-
-
-def is_kernel_thread(proc: Path, pid: int | str) -> bool:
-    # The name before these fields may hold anything.
-    return bool(int((proc / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]) & _KERNEL_THREAD)
 
 
 class HostCpuset:
@@ -38,13 +32,21 @@ class HostCpuset:
             os.rmdir(self._own)
 
     def _move(self, source: Path, target: Path, *, kernel_threads: bool) -> None:
+        """The kernel refuses some processes, such as those with a thread of fixed affinity. The rest still move."""
         tried: set[str] = set()
+        refusal = None
         for _ in range(_ROUNDS):
             pids = set((source / "cgroup.procs").read_text().split()) - tried
             if not pids:
-                return
+                break
             tried |= pids
             for pid in sorted(pids, key=int):
-                with suppress(FileNotFoundError, ProcessLookupError):  # it has ended
+                try:
                     if kernel_threads or not is_kernel_thread(self._proc, pid):
                         write_file(str(target / "cgroup.procs"), pid)
+                except (FileNotFoundError, ProcessLookupError):  # it has ended
+                    continue
+                except OSError as error:
+                    refusal = error
+        if refusal:
+            raise refusal

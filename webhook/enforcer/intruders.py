@@ -11,7 +11,7 @@ from typing import Literal
 from webhook.core.cpuset import CpuSet, format_cpus, parse_cpus
 from webhook.core.status import Intruder, Intruders
 from webhook.enforcer.enforcer import Pass
-from webhook.enforcer.host_cpuset import is_kernel_thread
+from webhook.enforcer.host import is_kernel_thread
 from webhook.enforcer.report import own_cpus
 
 MOST_NAMES = 8

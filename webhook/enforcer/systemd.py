@@ -66,7 +66,7 @@ class Systemd:
                 if self._connection:
                     self._connection.close()
                 self._connection = None
-                self._failure = f"cannot reach systemd at {self._socket}: {error or 'timed out'}"
+                self._failure = f"cannot reach systemd at {self._socket}: {str(error) or 'timed out'}"
                 if not may_redial or isinstance(error, TimeoutError):  # or each of a pass's calls would wait as long
                     self._redial_at = time.monotonic() + _REDIAL_SECONDS
         raise SystemdError(self._failure)

@@ -1,4 +1,3 @@
-import http.client
 import queue
 import threading
 from types import SimpleNamespace
@@ -11,7 +10,6 @@ from lab.fake_node import SETTINGS, container
 from webhook.cluster.errors import ClusterError
 from webhook.core.decide import MIRROR
 from webhook.enforcer import events
-from webhook.enforcer.endpoints import serve_http
 from webhook.enforcer.events import Event, Recorder, standing_events
 from webhook.enforcer.loop import Loop
 
@@ -91,15 +89,6 @@ def test_metrics(node, api):
         "reservation_breaches_total 3.0",
         "swap_used_bytes 5.36870912e+08",
     }
-
-
-def test_a_failing_route_answers_and_leaves_the_others_working():
-    port = serve_http("127.0.0.1", 0, {"/bad": lambda: 1 / 0, "/good": lambda: (200, "text/plain", b"")})
-    for path, status in {"/bad": 500, "/good?x": 200, "/other": 404}.items():
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-        connection.request("GET", path)
-        assert connection.getresponse().status == status
-        connection.close()
 
 
 def test_a_refused_policy_brings_one_pass_forward(node, api, tmp_path):

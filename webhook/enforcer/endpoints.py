@@ -1,25 +1,43 @@
 """A small HTTP server. FastAPI would take half of the enforcer's memory."""
 
+import io
 import socket
 import socketserver
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from typing import Any
 
 import structlog
 
 Reply = tuple[int, str, bytes]  # status, content type, body
 
 MOST_CONNECTIONS = 32
+MOST_BYTES = 16 << 10  # of a request; http.server would hold 6 MB of headers for each
 
 _log = structlog.get_logger()
 
 
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
+    request_queue_size = MOST_CONNECTIONS
 
-    def verify_request(self, request: object, client_address: object) -> bool:
-        return threading.active_count() < MOST_CONNECTIONS
+    def server_activate(self) -> None:
+        self._open: dict[socket.socket, None] = {}  # oldest first
+        super().server_activate()
+
+    def verify_request(self, request: Any, client_address: object) -> bool:
+        """The oldest give way, or idle clients could fail the liveness probe."""
+        self._open[request] = None
+        for oldest in list(self._open)[:-MOST_CONNECTIONS]:
+            with suppress(OSError):
+                oldest.shutdown(socket.SHUT_RDWR)
+        return len(self._open) <= 4 * MOST_CONNECTIONS  # their threads take a moment to end
+
+    def close_request(self, request: Any) -> None:
+        self._open.pop(request, None)
+        super().close_request(request)
 
     def handle_error(self, request: object, client_address: object) -> None:
         """A client that goes away is not worth a traceback."""
@@ -39,6 +57,16 @@ def serve_http(host: str, port: int, routes: Mapping[str, Callable[[], Reply]]) 
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            head = bytearray()
+            with self.rfile as source:
+                while not head.endswith((b"\n\r\n", b"\n\n")):
+                    if not (line := source.readline(MOST_BYTES - len(head))):
+                        return
+                    head += line
+            self.rfile = io.BytesIO(head)
+            super().handle()
 
         def do_GET(self) -> None:
             route = routes.get(self.path.partition("?")[0])

@@ -6,7 +6,7 @@ import pytest
 from lab.fake_node import GI, MI, FakeNode, container, put
 from webhook.enforcer.cgroups import open_cgroups
 from webhook.enforcer.report import troubles
-from webhook.enforcer.tree import scan
+from webhook.enforcer.tree import container_id, scan
 
 LAYOUTS = [
     {"version": version, "driver": driver, "runtime": runtime, "kind": kind}
@@ -32,6 +32,10 @@ def test_every_container_is_found_and_nothing_else(tmp_path, layout):
     assert not [cgroup for cgroup, _, _ in node.writes if "conmon" in cgroup or cgroup == node.cgroups["b/POD"]]
     if layout["version"] == 2:
         assert node.read(node.root.partition("/")[0], "low") == str(3 * GI)
+
+
+def test_a_containers_id_is_not_that_of_a_node_in_a_container():
+    assert container_id(f"docker/{'a' * 64}/kubepods/pod1/crio-{'b' * 64}/container") == "b" * 64
 
 
 def test_either_the_links_or_the_status_names_a_container(node):

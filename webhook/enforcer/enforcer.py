@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from webhook.core.cpuset import parse_cpus
 from webhook.core.decide import Cluster
-from webhook.core.defaulting import DEFAULT_VERSION, parse_version
+from webhook.core.defaulting import DEFAULT_VERSION, is_hugepages, parse_version
 from webhook.core.nodes import NodeIndex, NodeInfo
 from webhook.core.objects import Node
 from webhook.core.policy import Enforcement, Policy
@@ -216,9 +216,7 @@ class Enforcer:
             machine=machine,
             rules=rules,
             allocatable_memory=ceil_units(parse_milli(allocatable.get("memory"))) or machine.memory,
-            huge_pages=sum(
-                ceil_units(parse_milli(raw)) for key, raw in capacity.items() if key.startswith("hugepages-")
-            ),
+            huge_pages=sum(ceil_units(parse_milli(raw)) for key, raw in capacity.items() if is_hugepages(key)),
             reserved_cpus=(rules.reserved_cpus or frozenset()) | config.reserved_cpus or host_cpus,
             usable_cpus=usable,
             cpu_manager=self.cpu_manager.value,

@@ -140,8 +140,8 @@ def _has_ended(pod: NodePod, container: ContainerDecision, status: ContainerStat
     role = container.resources.role
     if not (status and status.state.terminated) or role == "sidecar":
         return False
-    specs = (*(pod.spec.init_containers or ()), *(pod.spec.containers or ()))
-    policy = next(each.restart_policy for each in specs if each.name == status.name) or pod.spec.restart_policy
+    own = {each.name: each.restart_policy for each in (*(pod.spec.init_containers or ()), *(pod.spec.containers or ()))}
+    policy = own.get(status.name) or pod.spec.restart_policy
     succeeded = status.state.terminated.exit_code == 0
     return policy == "Never" or (succeeded and (policy == "OnFailure" or role == "init container"))
 

@@ -39,8 +39,8 @@ def ancestors(cgroup: str) -> Iterator[str]:
 
 
 def container_id(cgroup: str) -> str:
-    """Empty for a cgroup that is no container's."""
-    return match[0] if (match := _ID.search(cgroup)) else ""
+    """The last in the path, since the node itself may be a container. Empty if there is none."""
+    return ids[-1] if (ids := _ID.findall(cgroup)) else ""
 
 
 def scan(cgroups: Cgroups) -> Tree:

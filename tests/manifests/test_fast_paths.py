@@ -64,16 +64,21 @@ ITEM = {"metadata": {"name": "a"}, "items": 1}
         json.dumps({"apiVersion": "v1", "x": {"items": [ITEM]}, "kind": "PodList"}, indent=4),
         json.dumps({"apiVersion": "v1", "kind": "PodList", "items": [ITEM]}) * 2,
         json.dumps({"apiVersion": "v1", "kind": "PodList", "items": [ITEM]})[:-1],
+        json.dumps({"apiVersion": "v1", "kind": "PodList", "items": [{"é": "😀"}, ITEM]}, indent=1, ensure_ascii=False),
+        json.dumps({"apiVersion": "v1", "kind": "PodList", "items": [{"a": "\ud800", "b": 2**64, "c": 1.0}]}),
+        '{"apiVersion": "v1", "kind": "PodList", "items": [{"a": 1}], "items": [{"a": 2}]}',
+        '{"apiVersion": "v1", "kind": "PodList", "items": [{"a": 1}], "items": []}',
+        '{"apiVersion": "v1", "kind": "PodList", "items": [{"a": 1}, {"a": 2}], "items": [{"a": 3}]}',
     ],
 )
 def test_a_list_reads_the_same_item_by_item(text, tmp_path, monkeypatch):
     def read():
         return [
-            (item, [item.line_of(path) for path in paths(item.body)] if isinstance(item, Document) else None)
+            (item.body, [item.line_of(path) for path in paths(item.body)]) if isinstance(item, Document) else item
             for item in read_paths([str(tmp_path)], recursive=False)
         ]
 
-    (tmp_path / "list.yaml").write_text(text)
+    (tmp_path / "list.yaml").write_text(text, encoding="utf-8")
     whole = read()
     monkeypatch.setattr(stream, "LARGE_LIST_CHARS", 0)
     assert read() == whole

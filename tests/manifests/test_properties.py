@@ -19,6 +19,7 @@ PIECES = [
     "*a",
     "<<: ",
     "!!int ",
+    "!= ",
     "\n---\n",
 ]
 soup = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)

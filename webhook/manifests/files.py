@@ -1,6 +1,7 @@
 """Turn the paths that a user names into the files to read."""
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -28,10 +29,10 @@ def find_files(
             if status.st_ino and (status.st_dev, status.st_ino) in seen:
                 continue
             seen.add((status.st_dev, status.st_ino))
-            if os.path.isdir(path):
+            if stat.S_ISDIR(status.st_mode):
                 stack.extend((entry, False) for entry in sorted(_entries(path, recursive), reverse=True))
             # A pipe that is named is wanted, as in `-f <(helm template .)`. One met in a folder would hang.
-            elif named or os.path.isfile(path):
+            elif named or stat.S_ISREG(status.st_mode):
                 yield path, None
         except OSError as error:
             yield path, error
@@ -46,7 +47,7 @@ def _entries(folder: str, recursive: bool) -> list[str]:
             if (
                 recursive
                 if entry.is_dir(follow_symlinks=False)
-                else entry.name.endswith(_SUFFIXES) and not os.path.isdir(entry.path)
+                else entry.name.endswith(_SUFFIXES) and not (entry.is_symlink() and os.path.isdir(entry.path))
             )
         ]
 

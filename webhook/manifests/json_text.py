@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,8 +10,6 @@ from webhook.manifests import scalars
 from webhook.manifests.errors import MAX_DEPTH, TOO_DEEP, ParseError
 
 _SEPARATORS = re.compile(r"[ \t\n:,]*")
-_ITEMS = re.compile(r'"items"[ \t\n]*:[ \t\n]*\[[ \t\n]*(?=\{)')
-_AFTER_ITEM = re.compile(r"[ \t\n]*(?:,[ \t\n]*(?=\{)|(\]))")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2})|.)")
 
@@ -40,61 +38,33 @@ class _Place(NamedTuple):
     line: int
 
 
+def load(text: str, offset: int, line: int) -> tuple[Any, int]:
+    """The value at an offset, which is on `line`, and where it ends. Raises JSONDecodeError on bad syntax."""
+    try:
+        value, end = _decode(text, offset)
+    except RecursionError:
+        raise ParseError(line, TOO_DEEP) from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError as error:
+        raise ParseError(line, str(error)) from error
+    if text.count("[", offset, end) + text.count("{", offset, end) > MAX_DEPTH and _too_deep(value):
+        raise ParseError(line, TOO_DEEP)
+    return value, end
+
+
 class JsonText:
-    """The value at an offset of a file's text."""
+    """A value that starts at `first_line` of its file."""
 
-    __slots__ = ("_root", "_text")
+    __slots__ = ("first_line", "text")
 
-    def __init__(self, text: str, offset: int, first_line: int) -> None:
-        self._text = text
-        self._root = _Place(offset, first_line)
-
-    def load(self) -> tuple[Any, int]:
-        """The value and where it ends. Raises JSONDecodeError on bad syntax."""
-        offset, line = self._root
-        try:
-            value, end = _decode(self._text, offset)
-        except RecursionError:
-            raise ParseError(line, TOO_DEEP) from None
-        except json.JSONDecodeError:
-            raise
-        except ValueError as error:
-            raise ParseError(line, str(error)) from error
-        if self._text.count("[", offset, end) + self._text.count("{", offset, end) > MAX_DEPTH and _too_deep(value):
-            raise ParseError(line, TOO_DEEP)
-        return value, end
-
-    def cut(self) -> tuple[Any, Iterator[tuple[Any, "JsonText"]]] | None:
-        """For a List that fills the rest of the text: its value without the items, and those one at a time."""
-        text, place = self._text, self._root
-        if not (opening := _ITEMS.search(text, place.offset)):
-            return None
-        items, offset = [], opening.end()
-        try:
-            # Parsing the head alone proves that these items are the List's own.
-            head = text[place.offset : opening.start()] + '"items": []'
-            json.loads(head + "}")
-            while True:
-                place = self._skip(place, offset)
-                end = JsonText(text, *place).load()[1]
-                if not (after := _AFTER_ITEM.match(text, end)):
-                    return None
-                # Indentation is two thirds of what kubectl prints, and lines are found without it.
-                items.append(JsonText("\n".join(map(str.lstrip, text[place.offset : end].split("\n"))), 0, place.line))
-                offset = after.end()
-                if after[1]:
-                    break
-            rest = head + text[offset:].rstrip()
-            value, end = JsonText(rest, 0, 1).load()
-        except (ValueError, ParseError, RecursionError):
-            return None
-        if end < len(rest) or '"items"' in text[offset:]:
-            return None
-        return value, ((item.load()[0], item) for item in items)
+    def __init__(self, text: str, first_line: int) -> None:
+        self.text = text
+        self.first_line = first_line
 
     def line_of(self, path: Sequence[str | int], base: Sequence[str | int] = ()) -> int:
         """Find the line of a value, by a path from the object at `base`."""
-        place = self._root
+        place = _Place(0, self.first_line)
         for step in base:
             place = self._inside(place)[step]
         line = self._skip(place, place.offset + 1).line
@@ -107,12 +77,12 @@ class JsonText:
 
     def _skip(self, place: _Place, offset: int) -> _Place:
         """Move to the first token at or after `offset`."""
-        match = _SEPARATORS.match(self._text, offset)
+        match = _SEPARATORS.match(self.text, offset)
         end = match.end() if match else offset
-        return _Place(end, place.line + self._text.count("\n", place.offset, end))
+        return _Place(end, place.line + self.text.count("\n", place.offset, end))
 
     def _inside(self, parent: _Place) -> dict[str | int, _Place]:
-        text = self._text
+        text = self.text
         if text[parent.offset] not in "[{":
             return {}
         known = _children(self)

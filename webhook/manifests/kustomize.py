@@ -13,10 +13,14 @@ class Patches:
 
     def __init__(self) -> None:
         self._by_folder: dict[str, frozenset[str]] = {}
+        self._folder: str | None = None
+        self._named: frozenset[str] = frozenset()
 
     def __contains__(self, file: str) -> bool:
-        path = os.path.abspath(file)
-        return path in self._named_from(os.path.dirname(path))
+        folder = os.path.dirname(file)
+        if folder != self._folder:  # files come folder by folder
+            self._folder, self._named = folder, self._named_from(os.path.dirname(os.path.abspath(file)))
+        return bool(self._named) and os.path.abspath(file) in self._named
 
     def _named_from(self, folder: str) -> frozenset[str]:
         if folder not in self._by_folder:

@@ -4,8 +4,10 @@ import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from webhook.core.text import printable
 from webhook.manifests.files import STDIN, find_files
@@ -18,17 +20,17 @@ __all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "from_objects", 
 
 _STDIN_NAME = "<stdin>"
 _PATCH = "kustomize patch: audit the output of `kustomize build`"
+_BUFFER = 4096  # naming a size saves asking each file whether it is a terminal
 _TEMPLATE = ("{{", "{%")
 
 
-@dataclass(frozen=True, slots=True)
-class Document:
+class Document(Struct, frozen=True, gc=False):
     """One object. Copy a part of `body` before changing it: aliases share their values, and lines are found by them."""
 
     file: str
     body: dict[str, Any]
-    _source: YamlText | JsonText | None = field(repr=False, compare=False)
-    _base: tuple[str | int, ...] = field(default=(), repr=False, compare=False)
+    _source: YamlText | JsonText | None
+    _base: tuple[str | int, ...] = ()
     live: bool = False  # it comes from a cluster
 
     @property
@@ -117,7 +119,7 @@ def _out_of_reach(file: str, error: OSError) -> Unreadable:
 def _read_file(path: str) -> Iterator[Document | Unreadable | NotChecked]:
     file = _STDIN_NAME if path == STDIN else path
     try:
-        with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as stream:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb", buffering=_BUFFER) as stream:
             for document in documents(stream):
                 if isinstance(document, Broken):
                     yield _broken(file, document)
@@ -176,7 +178,8 @@ def _item(item: Document, within: dict[str, Any]) -> Iterator[Document | Unreada
     # The API server leaves the type off the items of a PodList and the like.
     if not body.get("kind") and not body.get("apiVersion") and within["kind"] != "List":
         body = {**body, "apiVersion": within["apiVersion"], "kind": within["kind"].removesuffix("List")}
-    yield from _objects(Document(item.file, body, item._source, item._base), listed=True)
+        item = Document(item.file, body, item._source, item._base)
+    yield from _objects(item, listed=True)
 
 
 def _incomplete(document: Document, listed: bool) -> Unreadable | NotChecked:

@@ -19,13 +19,12 @@ _MAX_CHARS = 1 << 20
 # What leaves no trace in the result. Each starts with a literal, which `re` finds far faster than a choice.
 _IN_TEXT = (
     re.compile(r"&(?<![^\s\[{,:?\ufeff]&)[\w-]"),  # an anchor
-    re.compile(r"!(?<![^\s\[{,:?\ufeff]!)"),  # a tag
+    re.compile(r"!(?<![^\s\[{,:?\ufeff]!)(?!=\s)"),  # a tag; ryaml refuses a script's != where it is one
     re.compile(r"<<(?![\w'\"])"),  # a merge key
     re.compile(r":(?<=[0-9_]:)[0-5]?[0-9](?![\w\"'/-])"),  # 1:30, a number only to PyYAML
     re.compile(r"\.(?<!\w\.)[0-9]+_"),  # .5_, likewise
 )
 # Strings to PyYAML that, unless they were quoted, are booleans or numbers to kubectl: y, 1e3, 08, 0o7, -.5.
-_AMBIGUOUS_START = frozenset("yYnN+-.0123456789")
 _AMBIGUOUS = re.compile(
     r"[yYnN]|[-+]?[0-9_.]+[eE][-+0-9_]+|(?:[-+]_*)?0(?:[0-9_]+|_*[oOxXbB]\w+)|[-+][_.][\w.]*|\.[0-9_]+"
 ).fullmatch
@@ -41,32 +40,38 @@ def load(text: str) -> dict[str, Any] | None:
         value = ryaml.loads(text)
     except Exception:
         return None
-    return value if type(value) is dict and _is_plain(value, 1) else None
+    return value if type(value) is dict and _is_plain(value) else None
 
 
-def _is_plain(parent: Any, depth: int) -> bool:
-    if depth > MAX_DEPTH:
-        return False
-    if type(parent) is dict:
-        for key in parent:
-            if type(key) is not str or (key[:1] in _AMBIGUOUS_START and _AMBIGUOUS(key)):
-                return False
-        parent = parent.values()
-    for value in parent:
-        kind = type(value)
-        if kind is str:
-            if value[:1] in _AMBIGUOUS_START and _AMBIGUOUS(value):
-                return False
-        elif kind is dict or kind is list:
-            if not _is_plain(value, depth + 1):
-                return False
-        elif kind is int:
-            if not -(2**63) <= value < 2**63:
-                return False
-        elif kind is float:
-            # kubectl sends 1.0 as 1, and refuses infinities and NaN.
-            if not value % 1 > 0:
-                return False
-        elif kind is not bool and value is not None:
+def _is_plain(root: dict[Any, Any]) -> bool:
+    keys: set[Any] = set()
+    level: list[Any] = [root]
+    for _ in range(MAX_DEPTH):
+        below = []
+        for parent in level:
+            if type(parent) is dict:
+                keys.update(parent)
+                parent = parent.values()
+            for value in parent:
+                kind = type(value)
+                if kind is str:
+                    # Signs, dots and digits sort before the colon. Comparing is far cheaper than matching.
+                    if (value < ":" or len(value) == 1) and _AMBIGUOUS(value):
+                        return False
+                elif kind is dict or kind is list:
+                    below.append(value)
+                elif kind is int:
+                    if not -(2**63) <= value < 2**63:
+                        return False
+                elif kind is float:
+                    # kubectl sends 1.0 as 1, and refuses infinities and NaN.
+                    if not value % 1 > 0:
+                        return False
+                elif kind is not bool and value is not None:
+                    return False
+        if not (level := below):
+            break
+    for key in keys:
+        if type(key) is not str or ((key < ":" or len(key) == 1) and _AMBIGUOUS(key)):
             return False
-    return True
+    return not level

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from webhook.core.text import quoted
-from webhook.manifests import yaml_list
+from webhook.manifests import json_list, json_text, yaml_list
 from webhook.manifests.errors import ParseError
 from webhook.manifests.json_text import JsonText, without_lone_surrogates
 from webhook.manifests.yaml_text import YamlText
@@ -65,23 +65,43 @@ def _check_size(chars: int, line: int) -> None:
 
 
 def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
-    text = ""
+    data = bytearray()  # as text, one character past Latin-1 would double its size
     for block in blocks:
-        text += block
-        _check_size(len(text), 1)
-    text = without_lone_surrogates(text)
+        data += block.encode()
+        _check_size(len(data), 1)
+    if not (len(data) > LARGE_LIST_CHARS and (yield from _json_items(data))):
+        text = data.decode()
+        del data
+        yield from _json_values(without_lone_surrogates(text))
+
+
+def _json_items(data: bytearray) -> Generator[Parsed | Broken, None, bool]:
+    """Yield a large List's items. Returns False, having yielded nothing, if it is none."""
+    if not (parts := json_list.cut(data)):
+        return False
+    rest, items = parts
+    try:
+        within = json_text.load(rest.lstrip(), 0, 1)[0]
+    except (ParseError, ValueError):
+        return False
+    if not _is_list(within):
+        return False
+    for item in items:
+        try:
+            yield Parsed(json_text.load(item.text, 0, item.first_line)[0], item, (), within)
+        except ParseError as error:
+            yield Broken(error)
+    return True
+
+
+def _json_values(text: str) -> Iterator[Parsed | Broken]:
     counted, end, line, values = 0, 0, 1, 0
     while token := _NOT_SPACE.search(text, end):
         start = token.start()
         line += text.count("\n", counted, start)
         counted = start
-        source = JsonText(text, start, line)
-        if not values and len(text) > LARGE_LIST_CHARS and (parts := source.cut()) and _is_list(parts[0]):
-            del text, source, token  # the items have their own text
-            yield from (Parsed(value, item, (), parts[0]) for value, item in parts[1])
-            return
         try:
-            value, end = source.load()
+            value, end = json_text.load(text, start, line)
         except json.JSONDecodeError as error:
             fault = ParseError(error.lineno, f"invalid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}")
             if values > 1:
@@ -93,7 +113,7 @@ def _json_documents(blocks: Iterable[str]) -> Iterator[Parsed | Broken]:
             return
         values += 1
         if value is not None:
-            yield Parsed(value, source)
+            yield Parsed(value, JsonText(text[start:end], line))
 
 
 def _is_list(value: Any) -> bool:
@@ -148,7 +168,7 @@ def _split(blocks: Iterable[str], line: int) -> Iterator[tuple[str, int, str]]:
     """Yield each document's text, its first line and the rest of the `---` line before it."""
     # `pending` starts with the line break before the document, so that one literal finds every separator.
     pending, searched, after_dashes = "\n", 0, ""
-    for block in chain(blocks, [None]):
+    for block in chain(filter(None, blocks), [None]):
         if block is None:
             block = "---\n" if pending.endswith("\n") else "\n---\n"
         pending += block

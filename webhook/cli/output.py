@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import typer
@@ -14,6 +15,10 @@ import typer
 from webhook.core.text import printable
 
 _COLOURS = {"Guaranteed": "green", "Burstable": "yellow", "BestEffort": "red", "error": "red", "warning": "yellow"}
+
+
+def _is_inert(text: str) -> bool:
+    return text.isprintable() and "##" not in text and "::" not in text
 
 
 def inert(text: str) -> str:
@@ -88,12 +93,21 @@ def print_lists(lists: Mapping[str, Iterable[object]], format: str) -> None:
 
 def _encode(data: object, format: str) -> bytes:
     def encode(data: object) -> bytes:
-        return msgspec.yaml.encode(data) if format == "yaml" else msgspec.json.format(msgspec.json.encode(data)) + b"\n"
+        return _as_yaml(data) if format == "yaml" else msgspec.json.format(msgspec.json.encode(data)) + b"\n"
 
     try:
         return encode(data)
     except UnicodeEncodeError:  # a lone surrogate, as from a file name that is not UTF-8
         return encode(_encodable(msgspec.to_builtins(data)))
+
+
+def _as_yaml(data: object) -> bytes:
+    """ryaml's dumper writes what PyYAML's does, many times faster."""
+    import ryaml
+    import yaml
+
+    dumper: Any = ryaml.RSafeDumper
+    return yaml.dump(msgspec.to_builtins(data), Dumper=dumper, allow_unicode=True, sort_keys=False).encode()
 
 
 def _encodable(value: object) -> object:
@@ -104,19 +118,23 @@ def _encodable(value: object) -> object:
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
+def _in_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
 def paint(word: str, *, bold: bool = False) -> str:
-    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
-        return word
-    return typer.style(word, fg=_COLOURS.get(word.strip()), bold=bold or None)
+    return typer.style(word, fg=_COLOURS.get(word.strip()), bold=bold or None) if _in_colour() else word
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Plain columns as kubectl prints them: they survive grep, and take no time for thousands of rows."""
-    table = [[inert(cell) for cell in row] for row in (header, *rows)]
+    table = [row if _is_inert("".join(row)) else [inert(cell) for cell in row] for row in (header, *rows)]
     # One long name should not push every other row's figures off the screen.
     widths = [min(max(map(len, column)), 60) for column in zip(*table, strict=True)]
     widths[-1] = 0
-    for row in table:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        line = "   ".join(paint(cell) if cell.strip() in _COLOURS else cell for cell in cells).rstrip()
-        print(paint(line, bold=True) if row is table[0] else line)
+    padded: Iterable[Iterable[str]] = (map(str.ljust, row, widths) for row in table)
+    if _in_colour():
+        padded = ([paint(cell) if cell.strip() in _COLOURS else cell for cell in row] for row in padded)
+    lines = ["   ".join(row).rstrip() for row in padded]
+    lines[0] = paint(lines[0], bold=True)
+    print("\n".join(lines))

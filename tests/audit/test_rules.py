@@ -220,7 +220,7 @@ def test_an_object_with_several_templates_is_told_once(run):
 
 def test_classes_that_other_checkers_got_wrong(run):
     init_only = pod(box(), initContainers=[box("init", cpu="1")])
-    classes = [decision.qos_class for _, decision in run(init_only, pod(PINNED)).decided]
+    classes = [each.decision.qos_class for each in run(init_only, pod(PINNED)).decided]
     assert classes == ["Burstable", "Guaranteed"]
 
 
@@ -235,11 +235,11 @@ def test_quantities_that_other_checkers_misread(run):
     tenth = box(cpu="/100m", memory="/1Gi")
     tenth["resources"]["requests"]["cpu"] = 0.1
     result = run(*(pod(box(memory=size)) for size in ("129e6", "1.1Gi", "1181116006400m", "512m")), pod(tenth))
-    sizes = [decision.containers[0].reservation.size for _, decision in result.decided]
+    sizes = [each.decision.containers[0].reservation.size for each in result.decided]
     assert sizes[:3] == [129000000, 1181116007, 1181116007]
     assert rules(result) == ["likely-typo"]
     assert "did you mean 512Mi?" in result.findings[0].message
-    assert result.decided[4][1].qos_class == "Guaranteed"
+    assert result.decided[4].decision.qos_class == "Guaranteed"
 
 
 def test_a_bad_object_leaves_the_good_one_reported(run):

@@ -8,7 +8,7 @@ from webhook.core.asks import IGNORE, ask_keys
 from webhook.core.objects import StringMap
 from webhook.core.resources import FieldPath
 from webhook.core.text import did_you_mean, quoted
-from webhook.manifests.inventory import Workload
+from webhook.manifests.inventory import Workload, dotted
 
 _MOST_COMPLAINTS = 5
 _IGNORABLE = [id for id, rule in RULES.items() if rule.severity != "error" and id != "invalid-ignore"]
@@ -23,8 +23,7 @@ def misplaced(workload: Workload) -> Iterator[Problem]:
     outer, inner = workload.source.annotations, template_annotations(workload)
     for key in ask_keys(outer) if workload.path else ():
         if key not in inner or inner[key] != outer[key]:
-            place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in workload.path)[1:]
-            message = f"{key}: pods do not see it here: move it to {place}.metadata.annotations"
+            message = f"{key}: pods do not see it here: move it to {dotted(workload.path)}.metadata.annotations"
             yield Problem("misplaced-annotation", annotation_path((), key), message)
 
 

@@ -28,28 +28,34 @@ def on_bare_pod(workload: Workload, decision: Decision) -> Iterator[Problem]:
             yield Problem("soft-limit-on-bare-pod", annotation_path((), notice.key), message, notice.container)
 
 
-def exhausted_quotas(
-    decided: Sequence[tuple[Workload, Decision]], quotas: Mapping[str, Sequence[tuple[Source, Mapping[str, int]]]]
-) -> dict[str, str]:
-    """By namespace, the facts of a quota that holds the declared limits and not the raised ones."""
-    declared: Counter[str] = Counter()
-    raised: Counter[str] = Counter()
-    for workload, decision in decided:
+class QuotaUse:
+    """What each namespace takes from limits.memory, as declared and as raised."""
+
+    def __init__(self, quotas: Mapping[str, Sequence[tuple[Source, Mapping[str, int]]]]) -> None:
+        self._quotas = quotas
+        self._declared: Counter[str] = Counter()
+        self._raised: Counter[str] = Counter()
+
+    def add(self, workload: Workload, decision: Decision) -> None:
         namespace, metadata = workload.source.namespace, workload.pod.metadata
-        if namespace in quotas and not (metadata and metadata.controller):  # its controller counts for it
+        if not (metadata and metadata.controller):  # its controller counts for it
             before, after = _charge(decision)
-            declared[namespace] += before * workload.replicas
-            raised[namespace] += after * workload.replicas
-    facts = {}
-    for namespace, total in raised.items():
-        for source, hard in quotas[namespace]:
-            if "limits.memory" in hard and declared[namespace] <= (most := ceil_units(hard["limits.memory"])) < total:
-                facts[namespace] = (
-                    f"soft limits take the namespace's limits.memory from {approximate_bytes(declared[namespace])} to "
-                    f"{approximate_bytes(total)}, past the {approximate_bytes(most)} of ResourceQuota "
-                    f"{quoted(source.name)}"
-                )
-    return facts
+            self._declared[namespace] += before * workload.replicas
+            self._raised[namespace] += after * workload.replicas
+
+    def exhausted(self) -> dict[str, str]:
+        """By namespace, the facts of a quota that holds the declared limits and not the raised ones."""
+        facts = {}
+        for namespace, raised in self._raised.items():
+            declared = self._declared[namespace]
+            for source, hard in self._quotas[namespace]:
+                if "limits.memory" in hard and declared <= (most := ceil_units(hard["limits.memory"])) < raised:
+                    facts[namespace] = (
+                        f"soft limits take the namespace's limits.memory from {approximate_bytes(declared)} to "
+                        f"{approximate_bytes(raised)}, past the {approximate_bytes(most)} of ResourceQuota "
+                        f"{quoted(source.name)}"
+                    )
+        return facts
 
 
 def _charge(decision: Decision) -> tuple[int, int]:

@@ -11,11 +11,10 @@ from webhook.cli import options
 Format = Literal["table", "wide", "json", "yaml", "sarif", "junit", "github", "html"]
 
 
+@options.grouped
 def audit(
-    paths: options.MoreFiles = None,
-    files: options.Files = None,
-    recursive: options.Recursive = False,
-    exclude: options.Exclude = None,
+    *,
+    manifests: options.Manifests,
     namespace: Annotated[
         str | None, Option("-n", "--namespace", help="For objects that name none; or the live namespace to audit.")
     ] = None,
@@ -32,13 +31,8 @@ def audit(
     ] = None,
     write_baseline: Annotated[Path | None, Option(metavar="FILE", help="Accept today's findings into FILE.")] = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Pass when there is no object to read.")] = False,
-    policy: options.PolicyFile = None,
-    node_memory: options.NodeMemory = None,
-    node_swap: options.NodeSwap = None,
-    kubernetes_version: options.KubernetesVersion = None,
-    from_cluster: options.FromCluster = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    node: options.NodeSize,
+    target: options.Target,
 ) -> None:
     """Check manifests against the policy, for CI. With --from-cluster and no files, check live workloads."""
     from webhook.audit import baseline, run
@@ -46,35 +40,27 @@ def audit(
     from webhook.cli import audits, inputs
     from webhook.cli.output import say, to_file
     from webhook.cli.setting import read_setting
+    from webhook.manifests.inventory import Inventory
 
-    named = [*(files or ()), *(paths or ())]
-    if not (named or from_cluster):
+    named = manifests.named
+    if not (named or target.from_cluster):
         raise ValueError(f"{inputs.NO_PATHS}, or audit live workloads with --from-cluster")
     if all_namespaces and named:
         raise ValueError("-A is for live workloads: give --from-cluster and no files")
-    if (exclude or recursive) and not named:
+    if (manifests.exclude or manifests.recursive) and not named:
         raise ValueError("--exclude and -R are for files, and none is named")
     if baseline_file and write_baseline:
         raise ValueError("give either --baseline or --write-baseline")
     targets = audits.report_targets(report_files or ())
-    audits.check_targets([*(path for _, path in targets), write_baseline], [*named, policy, baseline_file])
+    audits.check_targets([*(path for _, path in targets), write_baseline], [*named, target.policy, baseline_file])
     accepted = baseline.load(baseline_file) if baseline_file else set()
-    setting = read_setting(
-        policy_file=policy,
-        namespace=namespace,
-        node_memory=node_memory,
-        node_swap=node_swap,
-        version=kubernetes_version,
-        from_cluster=from_cluster,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    setting = read_setting(target, namespace, node)
     say(f"Assuming {setting.assumed}.")
     if named:
-        inventory = inputs.read_manifests(named, setting, recursive=recursive, exclude=exclude or ())
-        nothing = inputs.nothing_read(inventory, recursive=recursive)
+        inventory = Inventory(inputs.read_manifests(manifests), setting.namespace)
+        nothing = inputs.nothing_read(manifests, inventory.findings)
     else:
-        inventory = inputs.read_live(setting, all_namespaces=all_namespaces)
+        inventory = Inventory(inputs.read_live(setting, all_namespaces=all_namespaces), setting.namespace)
         nothing = "no workloads in " + ("the cluster" if all_namespaces else f"namespace {setting.namespace}")
     result = run.audit(inventory, setting.policy, setting.cluster)
     failure = None if result.objects or allow_empty else nothing

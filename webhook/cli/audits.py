@@ -51,7 +51,8 @@ def print_report(report: Report, format: str) -> None:
             print_table(header, [[cell or "-" for cell in row] for row in rows])
     elif format in ("json", "yaml"):
         audit = report.audit
-        lists = decisions.as_lists(audit.decided, report.findings, audit.not_checked)
+        decided = ((each.source, each.decision) for each in audit.decided)
+        lists = decisions.as_lists(decided, report.findings, audit.not_checked)
         lists["ignored"] = (msgspec.to_builtins(finding) | {"reason": reason} for finding, reason in audit.ignored)
         print_lists(lists | {"baselined": report.baselined, "staleBaseline": report.stale}, format)
     else:

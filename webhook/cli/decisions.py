@@ -7,15 +7,15 @@ from webhook.core.decide import ContainerDecision, Decision
 from webhook.core.text import printable
 from webhook.core.words import describe_figures
 from webhook.manifests.findings import Finding
-from webhook.manifests.inventory import Workload
+from webhook.manifests.inventory import Source
 from webhook.manifests.reader import NotChecked
 
 
 def as_lists(
-    decided: Iterable[tuple[Workload, Decision]], findings: list[Finding], not_checked: list[NotChecked]
+    decided: Iterable[tuple[Source, Decision]], findings: list[Finding], not_checked: list[NotChecked]
 ) -> dict[str, Iterable[object]]:
     """Workloads come first, since deciding them may add to the findings."""
-    workloads = (_workload_data(workload, decision) for workload, decision in decided)
+    workloads = (_workload_data(source, decision) for source, decision in decided)
     return {"workloads": workloads, "findings": findings, "notChecked": not_checked}
 
 
@@ -27,8 +27,7 @@ def describe_not_checked(item: NotChecked) -> str:
     return f"{item.file}:{item.line}: not checked: {item.reason}"
 
 
-def _workload_data(workload: Workload, decision: Decision) -> dict[str, object]:
-    source = workload.source
+def _workload_data(source: Source, decision: Decision) -> dict[str, object]:
     return {
         "file": source.document.file,
         "line": source.document.line,
@@ -67,13 +66,12 @@ def _in_spec_order(decision: Decision) -> list[ContainerDecision]:
     return sorted(decision.containers, key=lambda container: container.resources.role != "container")
 
 
-def print_decisions(decided: Iterable[tuple[Workload, Decision]], *, wide: bool) -> None:
+def print_decisions(decided: Iterable[tuple[Source, Decision]], *, wide: bool) -> None:
     if wide:
         header = ["NAMESPACE", "WORKLOAD", "CLASS", "CONTAINER", "SWAP", "RESERVATION", "LIMIT", "CPUS", "SOURCE"]
-        print_table(header, [row for workload, decision in decided for row in _wide_rows(workload, decision)])
+        print_table(header, [row for source, decision in decided for row in _wide_rows(source, decision)])
         return
-    for workload, decision in decided:
-        source = workload.source
+    for source, decision in decided:
         title = printable(f"{source.kind} {source.namespace}/{source.name}")
         print(paint(title, bold=True), printable(f"({source.document.file}:{source.document.line})"))
         print(f"  {paint(decision.qos_class)} because {decision.qos_reason}")
@@ -89,8 +87,7 @@ def print_decisions(decided: Iterable[tuple[Workload, Decision]], *, wide: bool)
         print()
 
 
-def _wide_rows(workload: Workload, decision: Decision) -> Iterable[list[str]]:
-    source = workload.source
+def _wide_rows(source: Source, decision: Decision) -> Iterable[list[str]]:
     for container in _in_spec_order(decision):
         figures = [value for _, value, _ in describe_figures(container)]
         place = f"{source.document.file}:{source.document.line}"

@@ -1,31 +1,31 @@
 """The objects that a command works on, from its flags."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+from webhook.cli.options import Manifests
 from webhook.cli.setting import Setting
-from webhook.manifests.inventory import Inventory
-from webhook.manifests.reader import Document, from_objects, read_paths
+from webhook.manifests.findings import Finding
+from webhook.manifests.reader import Document, NotChecked, Unreadable, from_objects, read_paths
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
-    from webhook.planner.inputs import Loaded
 
 T = TypeVar("T")
 
 NO_PATHS = "name the manifests with -f FILE, -f FOLDER or -f -"
 
 
-def read_manifests(paths: Sequence[str], setting: Setting, *, recursive: bool, exclude: Sequence[str]) -> Inventory:
-    return Inventory(read_paths(paths, recursive=recursive, exclude=exclude), setting.namespace)
+def read_manifests(manifests: Manifests) -> Iterator[Document | Unreadable | NotChecked]:
+    return read_paths(manifests.named, recursive=manifests.recursive, exclude=manifests.exclude or ())
 
 
-def read_live(setting: Setting, *, all_namespaces: bool) -> Inventory:
+def read_live(setting: Setting, *, all_namespaces: bool) -> Iterator[Document]:
     from webhook.cluster.workloads import live_objects
 
     assert setting.client
     objects = live_objects(setting.client, None if all_namespaces else setting.namespace)
-    return Inventory(from_objects(objects, "<cluster>"), setting.namespace)
+    return from_objects(objects, "<cluster>")
 
 
 def read_scheduling(client: "Client", *, autoscaled: bool) -> Iterator[Document]:
@@ -40,5 +40,5 @@ def counted(items: Iterable[T], show: Callable[[str, int, int], None]) -> Iterat
         yield item
 
 
-def nothing_read(inventory: "Inventory | Loaded", *, recursive: bool) -> str:
-    return "no manifests were read" + ("" if recursive or inventory.findings else "; -R reads subfolders")
+def nothing_read(manifests: Manifests, findings: list[Finding]) -> str:
+    return "no manifests were read" + ("" if manifests.recursive or findings else "; -R reads subfolders")

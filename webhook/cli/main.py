@@ -1,5 +1,7 @@
 """The `podqos` command, which is also `kubectl podqos`."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -13,6 +15,9 @@ from webhook import __version__
 from webhook.cli import audit, certs, enforce, plan, preview, restore, schema, serve, status
 from webhook.cluster.errors import ClusterError
 from webhook.core.text import printable
+
+# These keep most of what they build until they exit, so collecting garbage often would be a waste.
+_BATCH = ("preview", "audit", "plan")
 
 app = typer.Typer(
     add_completion=False,
@@ -71,6 +76,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
     # kubectl takes -o=json; typer would read the value as "=json".
     args = [part for arg in sys.argv[1:] for part in (arg.split("=", 1) if re.match(r"-[a-z]=", arg) else [arg])]
+    if args and args[0] in _BATCH:
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)  # or Python would walk every object once more on its way out
     try:
         _run(args)
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -1,5 +1,7 @@
 """podqos plan"""
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -29,11 +31,15 @@ _FromCluster = Annotated[
 ]
 
 
+@dataclass
+class _Target(options.Target):
+    from_cluster: _FromCluster = False
+
+
+@options.grouped
 def plan(
-    paths: options.MoreFiles = None,
-    files: options.Files = None,
-    recursive: options.Recursive = False,
-    exclude: options.Exclude = None,
+    *,
+    manifests: options.Manifests,
     namespace: options.Namespace = None,
     output: options.Output = "table",
     catalog: _Catalog = None,
@@ -45,14 +51,12 @@ def plan(
     hpa: _Hpa = "min",
     scale_down: _ScaleDown = False,
     utilization_threshold: _Threshold = 0.5,
-    policy: options.PolicyFile = None,
-    kubernetes_version: options.KubernetesVersion = None,
-    from_cluster: _FromCluster = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    target: _Target,
 ) -> None:
     """Find the cheapest nodes that hold the workloads, or the nodes that can go."""
     _require_extra()
+    # The matrices are small: numpy's threads would only spin, from the moment that it is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from itertools import chain
 
     from msgspec.structs import replace
@@ -60,31 +64,20 @@ def plan(
     from webhook.cli import inputs, plan_data, plan_tables
     from webhook.cli.output import print_data, say, stages
     from webhook.cli.setting import read_setting, read_size
-    from webhook.manifests.reader import read_paths
     from webhook.planner.catalog import read_catalog
     from webhook.planner.inputs import load
     from webhook.planner.offer import in_zones, on_offer
 
-    named = [*(files or ()), *(paths or ())]
-    if not named and not from_cluster:
+    if not manifests.named and not target.from_cluster:
         raise ValueError(f"{inputs.NO_PATHS}, or use --from-cluster")
     # An existing node has a price even if its type is not on offer.
     known = read_catalog(catalog, burstable=burstable or scale_down, swap=read_size("--node-swap", node_swap, 0))
     types = on_offer(known.types, selector, max_vcpus)
-    setting = read_setting(
-        policy_file=policy,
-        namespace=namespace,
-        node_memory=None,
-        node_swap=None,
-        version=kubernetes_version,
-        from_cluster=from_cluster,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    setting = read_setting(target, namespace, options.NodeSize())
     narrowed = f", narrowed to {len(types)}" if len(types) < len(known.types) and not scale_down else ""
     say(f"Assuming {setting.rules}; {known.description}{narrowed}.")
 
-    items = read_paths(named, recursive=recursive, exclude=exclude or ())
+    items = inputs.read_manifests(manifests)
     if setting.client:
         items = chain(inputs.read_scheduling(setting.client, autoscaled=hpa == "max"), items)
     with stages() as show:
@@ -102,8 +95,8 @@ def plan(
         if assumed:
             loaded.assumptions.append(f"every type is offered in {', '.join(assumed)} (--zones)")
     failed = _say_what_was_read(loaded)
-    if not loaded.objects and named:
-        raise ValueError(inputs.nothing_read(loaded, recursive=recursive))
+    if not loaded.objects and manifests.named:
+        raise ValueError(inputs.nothing_read(manifests, loaded.findings))
 
     if scale_down:
         from webhook.planner.scale_down import scale_down as shrink

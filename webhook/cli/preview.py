@@ -5,42 +5,30 @@ import typer
 from webhook.cli import options
 
 
+@options.grouped
 def preview(
-    paths: options.MoreFiles = None,
-    files: options.Files = None,
-    recursive: options.Recursive = False,
-    exclude: options.Exclude = None,
+    *,
+    manifests: options.Manifests,
     namespace: options.Namespace = None,
     output: options.Output = "table",
-    policy: options.PolicyFile = None,
-    node_memory: options.NodeMemory = None,
-    node_swap: options.NodeSwap = None,
-    kubernetes_version: options.KubernetesVersion = None,
-    from_cluster: options.FromCluster = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    node: options.NodeSize,
+    target: options.Target,
 ) -> None:
     """Show what each container would get, and why."""
     from webhook.cli import decisions, inputs
     from webhook.cli.output import print_lists, say
     from webhook.cli.setting import read_setting
+    from webhook.manifests.inventory import Inventory
 
-    named = [*(files or ()), *(paths or ())]
-    if not named:
+    if not manifests.named:
         raise ValueError(inputs.NO_PATHS)
-    setting = read_setting(
-        policy_file=policy,
-        namespace=namespace,
-        node_memory=node_memory,
-        node_swap=node_swap,
-        version=kubernetes_version,
-        from_cluster=from_cluster,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    setting = read_setting(target, namespace, node)
     say(f"Assuming {setting.assumed}.")
-    inventory = inputs.read_manifests(named, setting, recursive=recursive, exclude=exclude or ())
-    decided = inventory.decisions(setting.policy, setting.cluster)
+    inventory = Inventory(inputs.read_manifests(manifests), setting.namespace)
+    has_workloads = bool(inventory.workloads)
+    decided = (
+        (workload.source, decision) for workload, decision in inventory.decisions(setting.policy, setting.cluster)
+    )
     if output in ("json", "yaml"):
         print_lists(decisions.as_lists(decided, inventory.findings, inventory.not_checked), output)
     else:
@@ -50,7 +38,7 @@ def preview(
         for item in inventory.not_checked:
             say(decisions.describe_not_checked(item))
     if not inventory.objects:
-        raise ValueError(inputs.nothing_read(inventory, recursive=recursive))
-    if not inventory.workloads and not inventory.findings:
+        raise ValueError(inputs.nothing_read(manifests, inventory.findings))
+    if not has_workloads and not inventory.findings:
         say("The input holds no pods or workloads.")
     raise typer.Exit(int(any(finding.severity == "error" for finding in inventory.findings)))

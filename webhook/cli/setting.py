@@ -1,10 +1,10 @@
 """The policy and the cluster that an offline command works against, from its flags."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from webhook.cli.options import NodeSize, Target
 from webhook.core.decide import Cluster
 from webhook.core.defaulting import parse_version
 from webhook.core.nodes import ASSUMED_SHAPE, NodeIndex, NodeInfo, Shape
@@ -29,38 +29,28 @@ class Setting(Struct):
         return f"{self.rules}; {self.nodes}"
 
 
-def read_setting(
-    *,
-    policy_file: Path | None,
-    namespace: str | None,
-    node_memory: str | None,
-    node_swap: str | None,
-    version: str | None,
-    from_cluster: bool,
-    kubeconfig: str | None,
-    context: str | None,
-) -> Setting:
-    policy, cluster, client = load_policy(policy_file), Cluster(), None
-    source = f"policy {policy_file}" if policy_file else "the built-in policy"
-    if from_cluster:
+def read_setting(target: Target, namespace: str | None, node: NodeSize) -> Setting:
+    policy, cluster, client = load_policy(target.policy), Cluster(), None
+    source = f"policy {target.policy}" if target.policy else "the built-in policy"
+    if target.from_cluster:
         from webhook.cluster.client import Client
         from webhook.cluster.facts import read_cluster
 
-        client = Client.connect(kubeconfig, context)
+        client = Client.connect(target.kubeconfig, target.context)
         cluster, namespace = read_cluster(client), namespace or client.namespace
-        if policy_file is None:
+        if target.policy is None:
             policy, cluster.own_namespace, source = _installed(client)
-    elif kubeconfig or context:
+    elif target.kubeconfig or target.context:
         raise ValueError("--kubeconfig and --context need --from-cluster")
-    if version is not None:
+    if target.kubernetes_version is not None:
         try:
-            cluster.version = parse_version(version)
+            cluster.version = parse_version(target.kubernetes_version)
         except ValueError as error:
             raise ValueError(f"--kubernetes-version: {error}") from error
 
-    if node_memory is not None or node_swap is not None or not (from_cluster or policy.described_nodes):
-        memory = read_size("--node-memory", node_memory, ASSUMED_SHAPE.memory)
-        swap = read_size("--node-swap", node_swap, ASSUMED_SHAPE.swap or 0)
+    if node != NodeSize() or not (target.from_cluster or policy.described_nodes):
+        memory = read_size("--node-memory", node.node_memory, ASSUMED_SHAPE.memory)
+        swap = read_size("--node-swap", node.node_swap, ASSUMED_SHAPE.swap or 0)
         if not memory:
             raise ValueError("--node-memory must be more than 0")
         cluster.nodes = NodeIndex([NodeInfo("", Shape(memory, swap, ASSUMED_SHAPE.cpus), described=True)])
@@ -69,7 +59,11 @@ def read_setting(
         )
         nodes = f"a node with {nodes}"
     else:
-        nodes = f"the cluster's {len(cluster.nodes)} nodes" if cluster.nodes or from_cluster else "the policy's nodes"
+        nodes = (
+            f"the cluster's {len(cluster.nodes)} nodes"
+            if cluster.nodes or target.from_cluster
+            else "the policy's nodes"
+        )
     rules = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}"
     return Setting(policy, cluster, namespace or "default", rules, nodes, client)
 

@@ -17,14 +17,15 @@ _KEY = r"\w[\w./-]*+:(?=[ \n])"
 # Indentation misleads only where quotes or brackets span lines, or a key is spelled in another way.
 _ENTRY = rf"""{_KEY} *+(?:(?!["'\[{{\t])|{_QUOTED}|{_FLOW}).*+"""
 _TEXT = r"""(?!["'\[{?:\t]|-\t)(?:[^:\n]++|:(?![ \t\n]))*+"""
-_REGULAR = re.compile(rf"(?: *+(?:- ++)*+(?:{_ENTRY}|#.*+|{_TEXT}|(?:{_QUOTED}|{_FLOW}) *+)\n)*+").fullmatch
+_REGULAR = rf"(?: *+(?:- ++)*+(?:{_ENTRY}|#.*+|{_TEXT}|(?:{_QUOTED}|{_FLOW}) *+)\n)*+"
 _NEXT_TOKEN = re.compile(r"(?: *+(?:#.*+)?\n)*+ *+")
 _IS_KEY = re.compile(_KEY).match
 _OTHER_BREAKS = re.compile("[\x85\u2028\u2029\ufeff]")
 
 
 def is_regular(text: str) -> bool:
-    return bool(_REGULAR(text)) and (text.isascii() or not _OTHER_BREAKS.search(text))
+    # The pattern takes milliseconds to compile, which a run without findings is spared.
+    return bool(re.fullmatch(_REGULAR, text)) and (text.isascii() or not _OTHER_BREAKS.search(text))
 
 
 @lru_cache(maxsize=256)

@@ -18,6 +18,7 @@ from webhook.core.workloads import TEMPLATE_PATHS
 from webhook.manifests.embedded import count, find_templates
 from webhook.manifests.findings import Finding, Severity
 from webhook.manifests.reader import Document, NotChecked, Unreadable
+from webhook.manifests.shelf import Shelf
 
 T = TypeVar("T")
 
@@ -68,6 +69,7 @@ class Inventory:
         self.not_checked: list[NotChecked] = []
         self.quotas: dict[str, list[tuple[Source, Amounts]]] = {}  # by namespace; only those without scopes
         self._namespace = namespace
+        self._shelf = Shelf()
         self._limit_ranges: dict[str, dict[str, list[Bounds]]] = {}
         for item in items:
             self.add(item)
@@ -103,7 +105,7 @@ class Inventory:
                 )
             if problem or not (embedded := find_templates(group, body)):
                 return
-        source = Source(document.without_body(), kind, self._namespace, "")
+        source = Source(document.without_body(self._shelf), kind, self._namespace, "")
         metadata = self._convert(source, body.get("metadata"), ("metadata",), ObjectMeta)
         if metadata is None:
             return
@@ -162,19 +164,23 @@ class Inventory:
         except msgspec.ValidationError as error:
             inner, problem = _locate(error, value)
             if not self._is_placeholder(source, (*path, *inner), _at(value, inner)):
-                place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in (*path, *inner))
-                message = f"{place[1:] or 'the object'}: {problem}"
+                message = f"{dotted((*path, *inner)) or 'the object'}: {problem}"
                 self.findings.append(source.finding((*path, *inner), "invalid-manifest", "error", message))
             return None
 
     def decisions(self, policy: Policy, cluster: Cluster) -> Iterator[tuple[Workload, Decision]]:
-        """Decide each workload, adding to `findings`. A pod that the API server would reject is left out."""
+        """Decide each workload, adding to `findings`. A pod that the API server would reject is left out.
+
+        It empties `workloads` as it goes, so that a caller need not hold every pod beside its decision.
+        """
         ranges = dict(cluster.limit_ranges or {})
         for namespace, by_name in self._limit_ranges.items():
             kept = [bounds for bounds in ranges.get(namespace, ()) if bounds.name not in by_name]
             ranges[namespace] = kept + [bounds for items in by_name.values() for bounds in items]
         cluster = msgspec.structs.replace(cluster, limit_ranges=ranges)
-        for workload in self.workloads:
+        self.workloads.reverse()
+        while self.workloads:
+            workload = self.workloads.pop()
             source = workload.source
             stage: Stage = "running" if workload.admitted else "manifest"
             try:
@@ -192,6 +198,10 @@ class Inventory:
                     continue
                 self.findings.append(source.finding(path, notice.rule, severity, str(notice), notice.container))
             yield workload, decision
+
+
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
 
 
 def _at(value: Any, path: FieldPath) -> Any:

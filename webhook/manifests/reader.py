@@ -11,10 +11,9 @@ from msgspec import Struct
 
 from webhook.core.text import printable
 from webhook.manifests.files import STDIN, find_files
-from webhook.manifests.json_text import JsonText
 from webhook.manifests.kustomize import Patches
+from webhook.manifests.shelf import Shelf, Shelved, Text
 from webhook.manifests.stream import Broken, documents
-from webhook.manifests.yaml_text import YamlText
 
 __all__ = ["Document", "NotChecked", "ReadError", "Unreadable", "from_objects", "read_mapping", "read_paths"]
 
@@ -29,7 +28,7 @@ class Document(Struct, frozen=True, gc=False):
 
     file: str
     body: dict[str, Any]
-    _source: YamlText | JsonText | None
+    _source: Text | Shelved | None
     _base: tuple[str | int, ...] = ()
     live: bool = False  # it comes from a cluster
 
@@ -42,9 +41,12 @@ class Document(Struct, frozen=True, gc=False):
         """The line of the value at a path, or of its nearest ancestor that exists."""
         return self._source.line_of(path, self._base) if self._source else 1
 
-    def without_body(self) -> "Document":
+    def without_body(self, shelf: Shelf) -> "Document":
         """Keep only the lines: bodies would take many times the memory."""
-        return Document(self.file, {}, self._source, self._base, self.live)
+        source = self._source
+        if isinstance(source, Text) and not self._base:  # the items of a List that was parsed whole share its text
+            source = shelf.keep(source)
+        return Document(self.file, {}, source, self._base, self.live)
 
 
 @dataclass(frozen=True, slots=True)

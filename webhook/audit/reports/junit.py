@@ -54,8 +54,7 @@ def _cases(report: Report) -> Iterator[_Case]:
     for item in audit.not_checked:
         yield _Case(item.file, item.line, "not checked", "skipped", item.reason)
     reported = {(each.file, each.kind, each.namespace, each.name) for each in report.findings}
-    for workload, _ in audit.decided:
-        source = workload.source
+    for source in (each.source for each in audit.decided):
         file = source.document.file
         if (key := (file, source.kind, source.namespace, source.name)) not in reported:
             reported.add(key)

@@ -1,14 +1,14 @@
 """What the pods of each namespace add up to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from webhook.audit.run import Audited
 from webhook.core.decide import Decision
 from webhook.core.quantity import ceil_units
 from webhook.core.resources import aggregate
-from webhook.manifests.inventory import Workload
 
 
 class Usage(Struct):
@@ -41,9 +41,9 @@ class Usage(Struct):
         self.limited += pods * max(limit, request)
 
 
-def by_namespace(decided: Iterable[tuple[Workload, Decision]]) -> list[tuple[str, Usage]]:
+def by_namespace(decided: Iterable[Audited]) -> list[tuple[str, Usage]]:
     """Those with the most pods first."""
-    usages: dict[str, Usage] = {}
-    for workload, decision in decided:
-        usages.setdefault(workload.source.namespace, Usage()).add(decision, max(workload.replicas, 0))
+    usages: defaultdict[str, Usage] = defaultdict(Usage)
+    for each in decided:
+        usages[each.source.namespace].add(each.decision, each.replicas)
     return sorted(usages.items(), key=lambda item: (-item[1].classes.total(), item[0]))

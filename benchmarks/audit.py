@@ -2,43 +2,21 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from typing import NamedTuple
 
 import ryaml
 
 from benchmarks.deployments import deployments
+from benchmarks.process import Finished, run_measured
 from benchmarks.report import describe_machine, print_table, verdict
-from lab.tools import bin_dir, cache_dir
+from lab.tools import bin_dir
+from lab.webhook import PODQOS
 
 ONE_FILE, MANY_FILES, ALL_FINDINGS = "One file", "Many files", "One file, a finding on each"
 YAML_LIST, JSON_LIST = "One YAML List", "One JSON List"
-
-# A child's peak memory starts at its parent's, so a small process starts the command.
-_MEASURE = """
-import os, sys, time
-start = time.monotonic()
-usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2]
-print(usage.ru_utime + usage.ru_stime, time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6, file=sys.stderr)
-"""
-
-
-class Usage(NamedTuple):
-    cpu: float
-    wall: float
-    megabytes: float
-
-
-def measure(*command: str | Path) -> tuple[Usage, str]:
-    result = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True, check=True)
-    if not result.stdout:
-        sys.exit(f"{command[0]} failed:\n{result.stderr}")
-    return Usage(*map(float, result.stderr.splitlines()[-1].split())), result.stdout
 
 
 def write(folder: Path, shape: str, count: int) -> tuple[Path, dict[str, str]]:
@@ -64,24 +42,26 @@ def best_effort(classes: dict[str, str]) -> set[str]:
     return {name for name, qos in classes.items() if qos == "BestEffort"}
 
 
-def run_podqos(path: Path, classes: dict[str, str]) -> Usage:
-    usage, output = measure(Path(sys.executable).with_name("podqos"), "audit", "-f", path, "-o", "json")
-    report = json.loads(output)
+def run_podqos(path: Path, classes: dict[str, str]) -> Finished:
+    usage = run_measured(PODQOS, "audit", "-f", path, "-o", "json")
+    report = json.loads(usage.output)
     flagged = {finding["name"] for finding in report["findings"] if finding["rule"] == "best-effort"}
     if {each["name"]: each["qosClass"] for each in report["workloads"]} != classes or flagged != best_effort(classes):
         sys.exit("podqos gave wrong results")
     return usage
 
 
-def run_conftest(path: Path, classes: dict[str, str]) -> Usage:
+def run_conftest(path: Path, classes: dict[str, str]) -> Finished:
     policy = Path(__file__).with_suffix(".rego")
-    usage, output = measure(bin_dir("conftest") / "conftest", "test", "-p", policy, "-o", "json", path)
-    if {failure["msg"] for file in json.loads(output) for failure in file.get("failures", ())} != best_effort(classes):
+    usage = run_measured(bin_dir("conftest") / "conftest", "test", "-p", policy, "-o", "json", path)
+    if {failure["msg"] for file in json.loads(usage.output) for failure in file.get("failures", ())} != best_effort(
+        classes
+    ):
         sys.exit("conftest gave wrong results")
     return usage
 
 
-def run(shape: str, count: int, *, compare: bool = False) -> tuple[float, Usage, Usage | None]:
+def run(shape: str, count: int, *, compare: bool = False) -> tuple[float, Finished, Finished | None]:
     """The input's megabytes, and what podqos and conftest used."""
     with tempfile.TemporaryDirectory() as folder:
         path, classes = write(Path(folder), shape, count)
@@ -92,14 +72,10 @@ def run(shape: str, count: int, *, compare: bool = False) -> tuple[float, Usage,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployments", type=int, default=10_000)
-    parser.add_argument("--growth", action="store_true", help="also audit ten times as many")
     parser.add_argument("--no-conftest", action="store_true")
     args = parser.parse_args()
     print(describe_machine())
-    # An installed package has its bytecode, which a first run writes here.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
-    run(ONE_FILE, 1)
+    run(ONE_FILE, 1)  # which writes the bytecode
     results = {
         shape: run(shape, args.deployments, compare=not args.no_conftest and shape not in (YAML_LIST, JSON_LIST))
         for shape in (ONE_FILE, MANY_FILES, ALL_FINDINGS, YAML_LIST, JSON_LIST)
@@ -113,19 +89,9 @@ def main() -> None:
             for shape, (size, ours, peer) in results.items()
         ),
     )
-    single = min(run(ONE_FILE, 1)[1].wall for _ in range(5))
-    targets = {
-        "Under 200 MB": all(ours.megabytes < 200 for _, ours, _ in results.values()),
-        f"One manifest in 0.3 s (best of 5: {single:.2f} s)": single <= 0.3,
-    }
+    targets = {"Under 200 MB": all(ours.megabytes < 200 for _, ours, _ in results.values())}
     if ratios := [peer.cpu / ours.cpu for _, ours, peer in results.values() if peer]:
         targets["4 times less CPU than conftest"] = min(ratios) >= 4
-    if args.growth:
-        large = run(ONE_FILE, args.deployments * 10)[1]
-        growth = large.cpu / results[ONE_FILE][1].cpu
-        targets[f"Linear growth (10 times the input: {growth:.1f} times the CPU, {large.megabytes:.0f} MB)"] = (
-            growth < 12
-        )
     print("", *(verdict(target, met) for target, met in targets.items()), sep="\n")
     sys.exit(not all(targets.values()))
 

@@ -8,8 +8,7 @@ from benchmarks.planner import DATA, general_purpose_catalog, synthetic_workload
 from benchmarks.report import print_table
 from lab.control_plane import ControlPlane
 from lab.plan_replay import FLAGS, Replay
-from lab.plan_workloads import CATALOG, node_types, random_workloads
-from webhook.planner.inputs import problem_from_objects
+from lab.plan_workloads import CATALOG, node_types, problem_from_objects, random_workloads
 from webhook.planner.scale_up import scale_up
 
 SCORINGS = ("LeastAllocated", "MostAllocated")

@@ -7,17 +7,28 @@ import gc
 import json
 import pstats
 import random
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.process import run_measured
 from benchmarks.report import describe_machine, print_table, verdict
 from lab.plan_checker import HOSTNAME, ZONE, check_plan, check_scale_down, plan_from_json, require
-from lab.plan_workloads import apart, container, daemon_set, near, node, node_types, pod, spread, term, workload
-from webhook.planner.inputs import problem_from_objects
+from lab.plan_workloads import (
+    apart,
+    container,
+    daemon_set,
+    near,
+    node,
+    node_types,
+    pod,
+    problem_from_objects,
+    spread,
+    term,
+    workload,
+)
+from lab.webhook import PODQOS
 from webhook.planner.scale_down import scale_down
 from webhook.planner.scale_up import scale_up
 
@@ -138,23 +149,20 @@ def synthetic_workloads(data):
     return found
 
 
+def write_list(path, objects):
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+
 def run_command(objects, catalog):
     """The checked plan, and the whole command's seconds of CPU and of wall time."""
-
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "catalog.csv").write_text(catalog)
-        Path(folder, "all.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
-        command = [Path(sys.executable).with_name("podqos"), "plan", "-f", "all.json", "--catalog", "catalog.csv"]
-        before, started = used(), time.monotonic()
-        result = subprocess.run([*command, "-o", "json"], cwd=folder, capture_output=True, text=True)
-        cpu, wall = used() - before, time.monotonic() - started
-    require(result.returncode == 0, f"podqos plan exited with {result.returncode}: {result.stderr}")
-    plan = plan_from_json(json.loads(result.stdout))
+        write_list(Path(folder, "all.json"), objects)
+        result = run_measured(PODQOS, "plan", "-f", "all.json", "--catalog", "catalog.csv", "-o", "json", cwd=folder)
+    require(result.status == 0, "podqos plan left pods unplaced, or found an object invalid")
+    plan = plan_from_json(json.loads(result.output))
     check_plan(objects, catalog, plan)
-    return plan, cpu, wall
+    return plan, result.cpu, result.wall
 
 
 def price_workloads(data, targets):

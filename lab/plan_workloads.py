@@ -6,7 +6,11 @@ from pathlib import Path
 
 from lab.plan_checker import HOSTNAME, SAFE_TO_EVICT, ZONE
 from lab.scheduler_rules import REQUIRED
+from webhook.core.decide import Cluster
+from webhook.core.policy import Policy
+from webhook.manifests.reader import from_objects
 from webhook.planner.catalog import read_catalog
+from webhook.planner.inputs import load
 
 GPU = "nvidia.com/gpu"
 CATALOG = """\
@@ -28,6 +32,15 @@ def node_types(catalog=CATALOG):
         path = Path(folder, "catalog.csv")
         path.write_text(catalog)
         return read_catalog(path).types
+
+
+def problem_from_objects(objects, types):
+    """Raises ValueError if an object is invalid."""
+    loaded = load(from_objects(objects, "<objects>", live=False), types, Policy(), Cluster())
+    for finding in loaded.findings:
+        if finding.severity == "error":
+            raise ValueError(finding.message)
+    return loaded.problem
 
 
 def container(cpu="100m", memory="128Mi", name="app", **fields):

@@ -20,8 +20,17 @@ from lab.plan_checker import (
     read_catalog,
     workloads,
 )
-from lab.plan_workloads import CATALOG, apart, daemon_set, node_types, random_cluster, random_workloads, term, workload
-from webhook.planner.inputs import problem_from_objects
+from lab.plan_workloads import (
+    CATALOG,
+    apart,
+    daemon_set,
+    node_types,
+    problem_from_objects,
+    random_cluster,
+    random_workloads,
+    term,
+    workload,
+)
 from webhook.planner.scale_down import scale_down
 from webhook.planner.scale_up import scale_up
 
@@ -122,7 +131,7 @@ def test_the_mixes_reach_every_outcome():
 def test_the_same_input_gives_the_same_answers_whatever_the_hash_seed():
     script = """
 from lab.plan_workloads import *
-from webhook.planner.inputs import problem_from_objects
+from lab.plan_workloads import problem_from_objects
 from webhook.planner.scale_down import scale_down
 from webhook.planner.scale_up import scale_up
 for seed in range(12):

@@ -6,8 +6,16 @@ from msgspec.structs import replace
 from lab.control_plane import ControlPlane
 from lab.plan_checker import HOSTNAME, BrokenPlan, check_plan
 from lab.plan_replay import FLAGS, Replay
-from lab.plan_workloads import CATALOG, container, node_types, random_cluster, random_workloads, spread, workload
-from webhook.planner.inputs import problem_from_objects
+from lab.plan_workloads import (
+    CATALOG,
+    container,
+    node_types,
+    problem_from_objects,
+    random_cluster,
+    random_workloads,
+    spread,
+    workload,
+)
 from webhook.planner.scale_up import scale_up
 
 

@@ -180,8 +180,13 @@ class Census:
     def _replicas(self, document: Document, template: Workload) -> int:
         """How many pods run at one time."""
         size = self.inventory.read(document, _Size, template.path[:-1])
-        if size is None or template.source.kind not in ("Job", "CronJob"):
-            return template.replicas if size else 0
+        if size is None:
+            return 0
+        is_job = template.source.kind in ("Job", "CronJob")
+        wanted = size.parallelism if is_job else size.replicas
+        wanted = 1 if wanted is None else wanted
+        if not is_job:
+            return wanted
         outer = self.inventory.read(document, _Size, ("spec",)) if template.source.kind == "CronJob" else size
         status = self.inventory.read(document, _Status, ("status",))
         if outer is None or status is None or outer.suspend or size.suspend:
@@ -189,8 +194,8 @@ class Census:
         if any(each.type in ("Complete", "Failed") and each.status == "True" for each in status.conditions or ()):
             return 0
         if size.completions is None:
-            return template.replicas
-        return max(min(template.replicas, size.completions - (status.succeeded or 0)), 0)
+            return wanted
+        return max(min(wanted, size.completions - (status.succeeded or 0)), 0)
 
     def _add_node(self, document: Document) -> None:
         if node := read_existing(document, self.inventory):

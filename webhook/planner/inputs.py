@@ -13,7 +13,7 @@ from webhook.core.policy import Policy
 from webhook.core.text import quoted
 from webhook.manifests.findings import Finding
 from webhook.manifests.inventory import Workload
-from webhook.manifests.reader import Document, NotChecked, Unreadable, from_objects
+from webhook.manifests.reader import Document, NotChecked, Unreadable
 from webhook.planner.census import Census, FoundPod, Identity
 from webhook.planner.demand import read_demands
 from webhook.planner.model import INSTANCE_TYPE, ExistingNode, NodeType, PodGroup, Problem
@@ -30,17 +30,6 @@ class Loaded(Struct):
     assumptions: list[str]
     workloads: dict[str, str]  # by group key: "namespace/name", which several groups may share
     bare_pods: dict[tuple[str | None, str], list[str]]  # by node (None to be placed) and group key: each pod's name
-
-
-def problem_from_objects(
-    objects: Iterable[dict[str, Any]], types: Sequence[NodeType] = (), policy: Policy | None = None
-) -> Problem:
-    """For plain objects, each with its apiVersion and kind. Raises ValueError if one is invalid."""
-    loaded = load(from_objects(objects, "<objects>", live=False), types, policy or Policy(), Cluster())
-    for finding in loaded.findings:
-        if finding.severity == "error":
-            raise ValueError(finding.message)
-    return loaded.problem
 
 
 def load(

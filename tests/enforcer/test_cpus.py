@@ -83,6 +83,19 @@ def test_a_pin_is_kept_only_for_a_container_that_will_restart(node, pods, own, c
     assert bool(node.run().wanted.pins) == kept
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_cruns_child_cgroup_is_narrowed_first_and_comes_back(tmp_path, version):
+    node = FakeNode(tmp_path, version=version, runtime="crun")
+    node.add_pod("p", container(cpu="2/2"), container("side"), asks=DEDICATED)
+    original = node.snapshot()
+    node.run()
+    for name, cpus in {"app": "2-3", "side": "0-1,4-7"}.items() if version == 1 else [("app", "2-3")]:
+        scope = node.cgroups[f"p/{name}"]
+        assert node.writes.index((f"{scope}/container", "cpus", cpus)) < node.writes.index((scope, "cpus", cpus))
+    node.enforcer.restore()
+    assert node.snapshot() == original
+
+
 def test_a_cgroup_that_is_due_every_cpu_is_given_no_set(node):
     node.add_pod("p", container(cpu="2/2"), asks=DEDICATED)
     node.run()

@@ -167,13 +167,19 @@ def _cpusets(node: NodeState, wanted: Wanted) -> None:
     shared = node.machine.topology.online - wanted.exclusive
     below: dict[str, CpuSet] = {}  # the pinned CPUs at or under a cgroup
     pinned = set()
+
+    def confine(container: str, want: Want) -> None:
+        """With crun's child cgroup: v1 narrows no set below a child's, and NRI gives the child one of its own."""
+        for cgroup in {container, tree.inner.get(container, container)}:
+            wanted.add(cgroup, "cpus", want)
+
     for key, cpus in wanted.pins.items():
         uid, _, name = key.partition("/")
         path = tree.pods[uid].path
         if uid not in node.pods:
             pinned.add(path)  # we cannot tell its containers apart, so they stay as they are
         elif cgroup := node.pods[uid].cgroups.get(name):
-            wanted.add(cgroup, "cpus", Want(format_cpus(cpus)))
+            confine(cgroup, Want(format_cpus(cpus)))
             pinned.add(cgroup)
         for each in (path, *ancestors(path)):
             below[each] = below.get(each, frozenset()) | cpus
@@ -187,7 +193,7 @@ def _cpusets(node: NodeState, wanted: Wanted) -> None:
             # A new v1 cgroup copies its parent's set for good, so only the leaves are narrowed.
             todo += tree.children.get(cgroup, ())
             if cgroup not in tree.children:
-                wanted.add(cgroup, "cpus", keep_off)
+                confine(cgroup, keep_off)
         elif cgroup in below:
             todo += tree.children[cgroup]
             wanted.add(cgroup, "cpus", Want(format_cpus(shared | below[cgroup]), "within"))

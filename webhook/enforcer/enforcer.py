@@ -24,7 +24,7 @@ from webhook.enforcer.journal import Journal, Stored
 from webhook.enforcer.pods import Due, NodePod, decide_due, locate, owner
 from webhook.enforcer.reconcile import Reconciler, Result
 from webhook.enforcer.systemd import Systemd
-from webhook.enforcer.tree import HOST_CPUSET, Tree, scan, with_a_cgroup
+from webhook.enforcer.tree import HOST_CPUSET, Tree, ancestors, scan, with_a_cgroup
 from webhook.enforcer.wanted import NodeState, Placed, Wanted, wanted_state
 
 _OWNS_SWAP = "the kubelet's LimitedSwap also sets swap; podqos's figure wins, except where swap.mode is unmanaged"
@@ -156,14 +156,13 @@ class Enforcer:
     def _enforce(self, reconciler: Reconciler, wanted: Wanted, node: NodeState | None) -> list[str]:
         """With no `node`, nothing is held back: everything is restored."""
         strangers = {uid: pod.path for uid, pod in node.tree.pods.items() if uid not in node.pods} if node else {}
-        unknown = tuple(strangers.values())
-        pinned_unknown = tuple(strangers[uid] for key in wanted.pins if (uid := key.partition("/")[0]) in strangers)
+        unknown = set(strangers.values())
+        pinned_unknown = {strangers[uid] for key in wanted.pins if (uid := key.partition("/")[0]) in strangers}
         cpus_unknown = node is not None and node.cpu_manager is None
 
         def held(cgroup: str, knob: Knob) -> bool:
-            if knob == "cpus":
-                return cpus_unknown or cgroup.startswith(pinned_unknown)
-            return cgroup.startswith(unknown)
+            pods = pinned_unknown if knob == "cpus" else unknown
+            return (knob == "cpus" and cpus_unknown) or not pods.isdisjoint((cgroup, *ancestors(cgroup)))
 
         problems = []
         fenced = HOST_CPUSET in wanted.values

@@ -109,10 +109,12 @@ class Journal:
             self.record.pins, self.record.admitted, self.dirty = written, admitted, True
 
     def store(self, key: str, stored: Stored) -> None:
-        """It replaces any earlier attempt at the same container that never started."""
-        earlier = self.record.stored.items()
-        self.drop_stored([k for k, e in earlier if e.uid == stored.uid and e.name == stored.name and not e.adopted])
         self.record.stored[key], self.dirty = stored, True
+
+    def drop_attempts(self, new: Stored) -> None:
+        """Earlier ones at the same container, which never started."""
+        earlier = self.record.stored.items()
+        self.drop_stored([key for key, e in earlier if e.uid == new.uid and e.name == new.name and not e.adopted])
 
     def drop_stored(self, keys: Iterable[str]) -> None:
         for key in keys:

@@ -3,7 +3,7 @@
 import pytest
 
 from lab.fake_node import GI, MI, container, put
-from tests.enforcer.nri.runtime import MEMORY, add, originals
+from tests.enforcer.nri.runtime import MEMORY, add, container_id, originals
 from webhook.core.cpuset import parse_cpus
 from webhook.enforcer.nri import replies
 
@@ -129,3 +129,12 @@ def test_a_shared_container_is_widened_only_after_its_pod_is_narrowed(node, runt
     node.run()
     order = [cgroup for cgroup, knob, _ in node.writes if knob == "cpus"]
     assert order == [node.cgroups["shared"], node.cgroups["shared/app"]]
+
+
+def test_a_new_attempt_replaces_one_that_never_started(node, runtime):
+    add(node, "p")
+    runtime.create("p")
+    stored = node.enforcer.journal.record.stored
+    stored["0" * 64] = stored.pop(container_id("p"))
+    runtime.create("p")
+    assert list(stored) == [container_id("p")]

@@ -71,6 +71,7 @@ class Replies:
                 if value := resolve(want, original):
                     stored.values[knob] = Entry(original, [value])
             if stored.values:
+                self._journal.drop_attempts(stored)
                 self._journal.store(new.id, stored)
         return {knob: entry.ours[-1] for knob, entry in stored.values.items()}
 

@@ -16,11 +16,12 @@ from webhook.core.decide import MIRROR
 from webhook.core.objects import Node
 from webhook.core.policy_schema import build_policy
 from webhook.core.quantity import parse_bytes
-from webhook.enforcer.enforcer import Enforcer, Inputs
+from webhook.enforcer.enforcer import Enforcer
 from webhook.enforcer.host import Paths
 from webhook.enforcer.host_cpuset import HostCpuset
 from webhook.enforcer.loop import Settings
 from webhook.enforcer.pods import NodePod
+from webhook.enforcer.reader import Inputs
 from webhook.enforcer.tree import HOST_CPUSET
 
 MI, GI = 1 << 20, 1 << 30

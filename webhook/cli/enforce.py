@@ -34,8 +34,6 @@ def enforce(
     from webhook.enforcer import loop
     from webhook.enforcer.enforcer import Enforcer
     from webhook.enforcer.host import Paths
-    from webhook.enforcer.nri.plugin import Plugin
-    from webhook.enforcer.nri.replies import Replies
     from webhook.service.logs import configure_logs
 
     if observe and restore:
@@ -45,16 +43,10 @@ def enforce(
     if not observe:
         enforcer.journal.lock()
     if restore:
-        result, problems = enforcer.restore()
-        problems += [f"{knob} of {cgroup}: {each.detail}" for (cgroup, knob), each in result.differences.items()]
-        if enforcer.journal.record.stored and enforcer.paths.nri:
-            try:
-                Plugin(enforcer.paths.nri, Replies(enforcer, lambda: None)).converse(once=True)
-            except (OSError, ValueError) as error:
-                problems.append(f"the runtime holds values from NRI, and would bring them back at a resize: {error}")
+        restored, problems = loop.run_restore(enforcer)
         for problem in problems:
             say(f"not restored: {problem}")
-        say(f"Restored {result.writes} values.")
+        say(f"Restored {restored} values.")
         raise typer.Exit(int(bool(problems)))
 
     client = Client.connect(kubeconfig, context)

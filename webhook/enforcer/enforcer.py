@@ -2,41 +2,23 @@
 
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 
 from msgspec import Struct
 
-from webhook.core.cpuset import parse_cpus
-from webhook.core.decide import Cluster
-from webhook.core.defaulting import DEFAULT_VERSION, is_hugepages, parse_version
-from webhook.core.nodes import NodeIndex, NodeInfo
-from webhook.core.objects import Node
-from webhook.core.policy import Enforcement, Policy
-from webhook.core.quantity import ceil_units, parse_milli
-from webhook.enforcer import kubelet
-from webhook.enforcer.announced import adopt, expect
+from webhook.core.policy import Enforcement
+from webhook.enforcer.announced import adopt
 from webhook.enforcer.backoff import Backoff
-from webhook.enforcer.cgroups import MAX, Knob, as_number, open_cgroups
+from webhook.enforcer.cgroups import MAX, Knob, open_cgroups
 from webhook.enforcer.host import Machine, Paths, read_machine
 from webhook.enforcer.host_cpuset import HostCpuset
 from webhook.enforcer.journal import Journal, Stored
-from webhook.enforcer.pods import Due, NodePod, decide_due, locate, owner
+from webhook.enforcer.reader import Inputs, NodeReader
 from webhook.enforcer.reconcile import Reconciler, Result
 from webhook.enforcer.systemd import Systemd
-from webhook.enforcer.tree import HOST_CPUSET, Tree, ancestors, scan, with_a_cgroup
-from webhook.enforcer.wanted import NodeState, Placed, Wanted, wanted_state
+from webhook.enforcer.tree import HOST_CPUSET, ancestors, scan, with_a_cgroup
+from webhook.enforcer.wanted import NodeState, Wanted, wanted_state
 
 _OWNS_SWAP = "the kubelet's LimitedSwap also sets swap; podqos's figure wins, except where swap.mode is unmanaged"
-
-
-class Inputs(Struct, frozen=True):
-    """What does not come from the node itself."""
-
-    policy: Policy
-    node: Node
-    pods: dict[str, NodePod]  # by their key
-    own_namespace: str | None = None
 
 
 class Plan(Struct):
@@ -71,24 +53,15 @@ class Enforcer:
         self.journal = Journal(paths.state)
         self.backoff = Backoff()
         self.lock = threading.Lock()
-        self.cpu_manager = kubelet.StateFile(
-            paths.kubelet / "cpu_manager_state", kubelet.parse_cpu_manager_state, optional=False
-        )
-        self.allocations = kubelet.StateFile(
-            paths.kubelet / "allocated_pods_state", kubelet.parse_allocations, optional=True
-        )
-        self.config = kubelet.StateFile(paths.kubelet / "config.yaml", kubelet.parse_config, optional=True)
+        self.reader = NodeReader(paths, self.cgroups, self.journal)
         self._observe = observe
         self._systemd = Systemd(paths.bus)
         self._host_cpuset = HostCpuset(self.cgroups.cpuset, paths.proc) if self.cgroups.version == 1 else None
-        self._machine: Machine | None = None
-        self._context: object = None
-        self._due: dict[str, tuple[object, Due]] = {}
 
     def plan(self, inputs: Inputs, new: dict[str, Stored] | None = None) -> Plan:
         """Call it with `lock` held. CPUs are assigned here, so the loop and NRI cannot give one twice."""
         problems: list[str] = []
-        node, admitted = self._read_node(inputs, new or {}, problems)
+        node, admitted = self.reader.read(inputs, new or {}, problems)
         mode = "observe" if self._observe or not self.journal.loaded else node.rules.enforcement or "admitted"
         plan = Plan(mode, node, Wanted() if mode == "restore" else wanted_state(node), problems)
         if mode == "restore":
@@ -131,7 +104,7 @@ class Enforcer:
 
     def _overrides_kubelet(self, wanted: Wanted) -> bool:
         """Its configuration is not always where we look, but a figure on a container can only be the kubelet's."""
-        limited = bool(self.config.value and self.config.value.limited_swap)
+        limited = self.reader.config.limited_swap
         values = self.journal.record.values
         return any(
             limited
@@ -181,104 +154,3 @@ class Enforcer:
         except OSError as error:
             problems.append(f"cannot move host daemons between cpusets: {error.strerror}")
         return [*problems, *filter(None, [reconciler.result.systemd_error])]
-
-    def _read_node(self, inputs: Inputs, new: dict[str, Stored], problems: list[str]) -> tuple[NodeState, set[str]]:
-        """Also returns the pods that have been seen with a decision."""
-        machine = self._machine = read_machine(self.paths, self._machine)
-        tree, names = scan(self.cgroups), kubelet.read_links(self.paths.links)
-        expect(self.journal.record.stored, new, tree, names)
-        for file in (self.cpu_manager, self.allocations, self.config):
-            file.refresh()
-            problems += filter(None, [file.error])
-        config = self.config.value or kubelet.Config()
-        rules = inputs.policy.for_node(inputs.node.metadata.labels or {})
-        known = self._decide(inputs, machine, tree, names, problems)
-        admitted = {uid for uid, due in known.items() if due.carries_decision}
-        admitted |= self.journal.record.admitted & tree.pods.keys()
-        pods = {
-            uid: Placed(
-                due,
-                locate(due, tree.pods[uid], names),
-                not due.decision.skipped and (rules.enforcement == "all" or uid in admitted),
-            )
-            for uid, due in known.items()
-        }
-        managed = [cgroup for pod in pods.values() if pod.managed for cgroup in pod.cgroups.values()]
-        capacity, allocatable = inputs.node.status.capacity, inputs.node.status.allocatable
-        host_cpus = ceil_units(parse_milli(capacity.get("cpu")) - parse_milli(allocatable.get("cpu")))
-        usable = machine.topology.online
-        with suppress(OSError):
-            usable = parse_cpus(self.cgroups.effective_cpus(tree.root))
-        v2 = self.cgroups.version == 2
-        node = NodeState(
-            cgroup_version=self.cgroups.version,
-            machine=machine,
-            rules=rules,
-            allocatable_memory=ceil_units(parse_milli(allocatable.get("memory"))) or machine.memory,
-            huge_pages=sum(ceil_units(parse_milli(raw)) for key, raw in capacity.items() if is_hugepages(key)),
-            reserved_cpus=(rules.reserved_cpus or frozenset()) | config.reserved_cpus or host_cpus,
-            usable_cpus=usable,
-            cpu_manager=self.cpu_manager.value,
-            tree=tree,
-            pods=pods,
-            pins=self.journal.pins,
-            held_reservations={
-                pod.path: as_number(entry.ours[-1])
-                for uid, pod in tree.pods.items()
-                if uid not in pods
-                for knob, entry in list(self.journal.record.values.get(pod.path, {}).items())
-                if knob != "cpus"
-            },
-            foreign_reservations=set(self._reserved_by_others(managed, tree)) if v2 else set(),
-            unlimited=set() if v2 else set(self._without_limit(managed)),
-        )
-        return node, admitted
-
-    def _decide(
-        self, inputs: Inputs, machine: Machine, tree: Tree, names: dict[str, kubelet.ContainerName], problems: list[str]
-    ) -> dict[str, Due]:
-        """Only what has changed is decided again. A pod deleted by force keeps its figures while it still runs."""
-        meta = inputs.node.metadata
-        version = DEFAULT_VERSION
-        with suppress(ValueError):
-            version = parse_version(inputs.node.status.node_info.kubelet_version)
-        info = NodeInfo(meta.name or "", machine.shape, meta.labels or {}, described=True)
-        cluster = Cluster(version, NodeIndex([info]), own_namespace=inputs.own_namespace)
-        earlier, self._due = self._due, {}
-        fresh = self._context != (context := (inputs.policy, info, version))
-        self._context = context
-        for uid, cgroup in tree.pods.items():
-            basis, due = earlier.get(uid, (None, None))
-            pod = owner(uid, cgroup, inputs.pods, names) or (due.pod if due else None)
-            if pod is None:
-                continue
-            allocated = (self.allocations.value or {}).get(uid) or kubelet.Allocation()
-            try:
-                if due is None or fresh or pod is not due.pod or allocated != basis:
-                    due = decide_due(pod, allocated, inputs.policy, cluster)
-                self._due[uid] = allocated, due
-            except ValueError:
-                problems.append("a pod's resources cannot be read, so it is left as it is")
-        return {uid: due for uid, (_, due) in self._due.items()}
-
-    def _reserved_by_others(self, containers: list[str], tree: Tree) -> Iterable[str]:
-        """A kubelet with MemoryQoS has set these before we ever see them."""
-        values = self.journal.record.values
-        ours = {
-            tree.pods[each.uid].containers.get(key)
-            for key, each in self.journal.record.stored.items()
-            if each.uid in tree.pods and each.values.keys() & {"low", "min"}
-        }
-        for cgroup in containers:
-            entries = values.get(cgroup, ())
-            if "low" not in entries and "min" not in entries and cgroup not in ours:
-                inner = tree.inner.get(cgroup, cgroup)
-                with suppress(OSError):
-                    if self.cgroups.read(inner, "low") != "0" or self.cgroups.read(inner, "min") != "0":
-                        yield cgroup
-
-    def _without_limit(self, containers: list[str]) -> Iterable[str]:
-        for cgroup in containers:
-            with suppress(OSError):
-                if self.cgroups.memory_limit(cgroup) is None:
-                    yield cgroup

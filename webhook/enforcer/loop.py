@@ -16,13 +16,14 @@ from webhook.core.objects import Node
 from webhook.core.status import NodeReport
 from webhook.enforcer.changes import Changes
 from webhook.enforcer.endpoints import Reply, serve_http
-from webhook.enforcer.enforcer import Enforcer, Inputs, Pass
+from webhook.enforcer.enforcer import Enforcer, Pass
 from webhook.enforcer.events import Recorder, standing_events
 from webhook.enforcer.intruders import find_intruders
 from webhook.enforcer.metrics import Metrics
 from webhook.enforcer.nri.plugin import Plugin
 from webhook.enforcer.nri.replies import Replies
 from webhook.enforcer.pods import NodePod
+from webhook.enforcer.reader import Inputs
 from webhook.enforcer.report import node_report, troubles
 from webhook.manifests.policy_file import load_policy
 from webhook.service.reloading import POLL_SECONDS, Reloading
@@ -61,6 +62,18 @@ def run_once(enforcer: Enforcer, client: Client, settings: Settings) -> NodeRepo
         raise ValueError(_no_node(settings.node_name))
     found = _by_key(list(client.list("/api/v1/pods", NodePod, query=pods)))
     return node_report(enforcer.run_pass(Inputs(policy, node, found, settings.own_namespace)), enforcer.cgroups)
+
+
+def run_restore(enforcer: Enforcer) -> tuple[int, list[str]]:
+    """How many values were put back, and why any others were not."""
+    result, problems = enforcer.restore()
+    problems += [f"{knob} of {cgroup}: {each.detail}" for (cgroup, knob), each in result.differences.items()]
+    if enforcer.journal.record.stored and enforcer.paths.nri:
+        try:
+            Plugin(enforcer.paths.nri, Replies(enforcer, lambda: None)).converse(once=True)
+        except (OSError, ValueError) as error:
+            problems.append(f"the runtime holds values from NRI, and would bring them back at a resize: {error}")
+    return result.writes, problems
 
 
 def _no_node(name: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.enforcer.nri.runtime import MEMORY, add, container_id
 from webhook.enforcer.journal import parse_journal
+from webhook.enforcer.loop import run_restore
 
 
 def test_a_restart_updates_nothing_and_forgets_what_has_ended(node, runtime):
@@ -60,3 +61,11 @@ def test_a_journal_with_stored_values_stays_readable():
     assert msgspec.json.decode(msgspec.json.encode(record))["stored"] == msgspec.json.decode(FROZEN)["stored"]
     with pytest.raises(ValueError):
         parse_journal(FROZEN.replace(b"4096", b"much"))
+
+
+def test_a_restore_that_cannot_reach_the_runtime_says_what_is_left(node, runtime):
+    add(node, "p")
+    runtime.run("p")
+    node.run()
+    restored, [problem] = run_restore(node.enforcer)
+    assert restored == 6 and "would bring them back" in problem

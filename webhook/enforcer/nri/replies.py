@@ -12,10 +12,11 @@ from webhook.core.policy import UNLIMITED
 from webhook.core.quantity import ceil_units
 from webhook.core.swap import kubelet_swap
 from webhook.enforcer.cgroups import MAX, Knob, as_number, in_pages
-from webhook.enforcer.enforcer import Enforcer, Inputs, Plan
+from webhook.enforcer.enforcer import Enforcer, Plan
 from webhook.enforcer.host import read_machine
 from webhook.enforcer.journal import Entry, Stored
-from webhook.enforcer.kubelet import Config, ContainerName
+from webhook.enforcer.kubelet import ContainerName
+from webhook.enforcer.reader import Inputs
 from webhook.enforcer.reconcile import no_lower_than_used, resolve
 from webhook.enforcer.tree import container_id
 from webhook.enforcer.wanted import Want
@@ -52,6 +53,7 @@ class Replies:
         """While `inputs` gives none, nothing is wanted, and replies only take back what has been undone."""
         self._enforcer = enforcer
         self._journal = enforcer.journal
+        self._reader = enforcer.reader
         self._inputs = inputs
         self._taken_back: list[tuple[str, Knob]] = []
 
@@ -136,7 +138,7 @@ class Replies:
         pod = node.tree.pods[new.uid]
         wants = _wants(plan, pod.containers[new.id])
         reserved = {new.given.get(knob, "0") for knob in ("low", "min")} != {"0"}
-        if reserved or node.foreign_reservations or self._config.may_reserve:
+        if reserved or node.foreign_reservations or self._reader.config.may_reserve:
             wants.pop(node.protection, None)  # the loop will see whether to yield
         if "swap" in wants:
             kubelets = in_pages(as_number(new.given.get("swap", "0"))) in ("0", _limited_swap(plan, new))
@@ -156,7 +158,7 @@ class Replies:
             return "" if knob == "cpus" else "0"
         if knob in new.given:
             return in_pages(as_number(new.given[knob]))
-        return _limited_swap(plan, new) if self._config.limited_swap else "0"
+        return _limited_swap(plan, new) if self._reader.config.limited_swap else "0"
 
     def _would_undo_the_kubelet(self, plan: Plan, asked: Update, running: _Running) -> bool:
         """A runtime that hides MemoryQoS's new values drops them if a reply names the container."""
@@ -209,12 +211,8 @@ class Replies:
                 self._taken_back.append((key, knob))
         return values
 
-    @property
-    def _config(self) -> Config:
-        return self._enforcer.config.value or Config()
-
     def _kubelet_sets_cpus(self) -> bool:
-        state = self._enforcer.cpu_manager
+        state = self._reader.cpu_manager
         state.refresh()  # a restore makes no plan
         return bool(state.value and state.value.static)
 

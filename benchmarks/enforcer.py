@@ -19,6 +19,8 @@ from benchmarks.process import cpu_seconds, peak_rss_bytes
 from benchmarks.report import describe_machine, print_table, verdict
 from lab.fake_node import MI, SETTINGS, FakeNode, container
 from webhook.enforcer.loop import RESYNC_SECONDS, Loop
+from webhook.enforcer.nri.replies import Replies
+from webhook.enforcer.tree import container_id
 
 TARGET_PODS, PASS_MS, RSS_MIB, IDLE_PERCENT = 250, 50, 80, 0.5
 NAMES = ("app", "proxy", "logs")
@@ -91,6 +93,15 @@ def time_passes(node, options):
     return times[0], times[1:], writes[0]
 
 
+def time_synchronize(node):
+    """Milliseconds of CPU to answer a runtime that holds no value of ours yet."""
+    inputs = node.inputs()
+    ids = {container_id(node.cgroups[f"{pod}/{name}"]) for pod in node.pods for name in NAMES}
+    started = time.thread_time()
+    assert Replies(node.enforcer, lambda: inputs).synchronize(ids).keys() == ids
+    return (time.thread_time() - started) * 1000
+
+
 def serve_api(node):
     """Lists the node and its pods, and keeps watches open and silent."""
 
@@ -146,7 +157,7 @@ def main():
     parser.add_argument("--passes", type=int, default=9, help="steady passes at each size")
     parser.add_argument("--gc", choices=["on", "off"], default="on")
     parser.add_argument("--profile", choices=["first", "steady"], help="print a CPU profile, and judge no time")
-    parser.add_argument("--no-process", action="store_true", help="skip memory and idle CPU, which take 30 s")
+    parser.add_argument("--no-process", action="store_true", help="skip memory and idle CPU, 30 s at each size")
     options = parser.parse_args()
     print(describe_machine())
     rows, targets = [], {}
@@ -155,14 +166,17 @@ def main():
             node = build(Path(folder), pods)
             first, steady, writes = time_passes(node, options)
             median = statistics.median(steady)
-            rows.append([f"{pods}", f"{first:.0f}", f"{writes}", f"{median:.1f}", f"{max(steady):.1f}", "0"])
+            row = [f"{pods}", f"{first:.0f}", f"{writes}", f"{median:.1f}", f"{max(steady):.1f}", "0"]
+            row.append(f"{time_synchronize(node):.0f}")
+            rss, idle = (None, None) if options.no_process else measure_process(node, Path(folder))
+            rows.append([*row, *(("", "") if options.no_process else (f"{rss:.0f}", f"{idle:.2f}"))])
             if pods == TARGET_PODS and not options.profile:
                 targets[f"steady pass {median:.1f} ms, at most {PASS_MS}"] = median <= PASS_MS
             if pods == TARGET_PODS and not options.no_process:
-                rss, idle = measure_process(node, Path(folder))
                 targets[f"peak RSS {rss:.0f} MiB, at most {RSS_MIB}"] = rss <= RSS_MIB
                 targets[f"idle {idle:.2f}% of a core, at most {IDLE_PERCENT}"] = idle <= IDLE_PERCENT
     header = ["Pods", "First, ms", "Its writes", "Steady, ms", "Slowest, ms", "Their writes"]
+    header += ["Synchronize, ms", "Peak MiB", "Idle, %"]
     print_table(f"CPU a pass, garbage collection {options.gc}", header, rows)
     print("", *(verdict(*each) for each in targets.items()), sep="\n")
     return int(not all(targets.values()))

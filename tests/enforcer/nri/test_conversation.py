@@ -2,10 +2,13 @@
 
 import struct
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 
+from lab.fake_node import Killed
 from tests.enforcer.nri.runtime import MEMORY, add, originals
+from webhook.enforcer.nri import plugin
 from webhook.enforcer.nri.protobuf import encode
 
 
@@ -76,3 +79,11 @@ def test_a_bad_frame_closes_the_connection_and_harms_nothing(node, runtime, dama
     assert runtime.connect("p") == {}
     node.run()
     assert (node.snapshot(), node.enforcer.journal.path.read_bytes()) == before
+
+
+def test_a_node_without_nri_wakes_the_loop_once_however_often_it_dials(node, monkeypatch):
+    wake, pauses = Mock(), Mock(side_effect=[None, None, Killed])
+    monkeypatch.setattr(plugin, "time", Mock(sleep=pauses))
+    with pytest.raises(Killed):
+        plugin.Plugin(node.paths.nri, Mock(), wake)._run()
+    assert (pauses.call_count, wake.call_count) == (3, 1)

@@ -90,8 +90,9 @@ class Plugin:
                         time.sleep(1)  # a runtime that sees the hang-up first drops the reply
                         return
         finally:
-            self.synchronized = False
-            self._on_change()
+            if self.synchronized:  # not for each failed dial, or a node without NRI would never be idle
+                self.synchronized = False
+                self._on_change()
 
     def _handle(self, connection: socket.socket, frame: Frame) -> None:
         message = Message(frame.body)

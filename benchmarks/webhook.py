@@ -1,39 +1,41 @@
-"""The webhook's CPU and memory beside kopf's, and its latency beside a CEL policy's. Exits with 1 on a miss."""
+"""The webhook's CPU and memory beside kopf's and Go's, and its latency beside CEL's. Exits with 1 on a miss."""
 
 import argparse
+import itertools
 import sys
 from importlib.metadata import version
 from statistics import median, quantiles
 
 from benchmarks.admission.cluster import add_nodes
 from benchmarks.admission.cpu import Server, measure_cpu
-from benchmarks.admission.kopf_server import run_kopf
 from benchmarks.admission.latency import APISERVER_FLAGS, BASELINE, measure_latency
+from benchmarks.admission.peers import run_go, run_kopf
 from benchmarks.admission.reviews import record
 from benchmarks.process import peak_rss_bytes
 from benchmarks.report import describe_machine, print_table, verdict
 from lab.control_plane import ControlPlane
 from lab.webhook import Webhook, eventually
 
-TARGET_RATIOS = {"minimal": 3.5, "typical": 8, "large": 25}
+TARGET_RATIOS = {"kopf": {"minimal": 3.5, "typical": 8, "large": 25}, "Go": {"typical": 1}}
 TARGET_MB = 130
 
 
 def compare_cpu(plane: ControlPlane, webhook: Webhook, rounds: int) -> bool:
-    with run_kopf(plane, webhook.dir) as kopf:
+    with run_kopf(plane, webhook.dir) as kopf, run_go(webhook.dir) as go:
         templates = record(plane, webhook.dir)
         podqos = Server("podqos", webhook.process.pid, webhook.port)
-        seconds = measure_cpu([podqos, kopf], webhook.tls, templates, rounds)
+        seconds = measure_cpu([kopf, podqos, go], webhook.tls, templates, rounds)
     rows, met = [], []
-    for size, target in TARGET_RATIOS.items():
-        ours, theirs = seconds["podqos", size], seconds["kopf", size]
+    for (peer, targets), (size, template) in itertools.product(TARGET_RATIOS.items(), templates.items()):
+        ours, theirs = seconds["podqos", size], seconds[peer, size]
         ratios = [their / our for our, their in zip(ours, theirs, strict=True)]
-        met.append(median(ratios) >= target)
-        body = f"{size}, {len(templates[size].fresh()) / 1000:.1f} KB"
+        met.append(median(ratios) >= targets.get(size, 0))
+        body = f"{size}, {len(template.fresh()) / 1000:.1f} KB"
         times = [f"{median(each) * 1e6:.0f}" for each in (ours, theirs)]
-        spread = f"{min(ratios):.1f}-{max(ratios):.1f}"
-        rows.append([body, *times, f"{median(ratios):.1f}", spread, verdict(f"{target}", met[-1])])
-    header = ["Review", "podqos, µs", "kopf, µs", "Ratio", "Range", "Target"]
+        spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
+        target = verdict(f"{targets[size]}", met[-1]) if size in targets else ""
+        rows.append([peer, body, *times, f"{median(ratios):.2f}", spread, target])
+    header = ["Peer", "Review", "podqos, µs", "Peer, µs", "Ratio", "Range", "Target"]
     print_table(f"Server CPU a review, median of {rounds} rounds", header, rows)
     return all(met)
 

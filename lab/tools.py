@@ -43,6 +43,7 @@ TOOL_SETS = {
     ),
     "helm3": ToolSet(packages=("kubernetes-helm 3.*",), programs=("helm",)),
     "conftest": ToolSet(packages=("conftest 0.68.*",), programs=("conftest",)),
+    "go": ToolSet(packages=("go-nocgo 1.26.*",), programs=("go",)),
 }
 
 

@@ -36,6 +36,7 @@ class Metrics:
         notices = counter("notices", "Warnings given about asks.", "rule")
         self.notices = {rule: notices.labels(rule) for rule in get_args(NoticeRule)}
         self.refused = counter("refused_requests", "Requests that were no review.", "code")
+        self.dropped = counter("dropped_connections", "Connections closed to make room for newer ones.")
         self.reload_failed = gauge("reload_failed", "1 while a file is refused and the last good one serves.", "file")
         self.policy = gauge("policy_info", "The policy in use.", "hash")
         self.watch_age = gauge("watch_age_seconds", "Time since the API server was last heard.", "resource")

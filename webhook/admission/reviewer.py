@@ -50,7 +50,7 @@ class Reviewer:
         self._metrics = metrics
         self._previews = previews
 
-    def mutate(self, body: bytes) -> bytes:
+    def mutate(self, body: bytes | bytearray) -> bytes:
         request: Request[Any]
         try:
             request = _pod_review.decode(body).request  # nearly always, and in one pass over the body
@@ -58,7 +58,7 @@ class Reviewer:
             request = _request(body)
         return self._answer("/mutate", request, self._mutate)
 
-    def validate(self, body: bytes) -> bytes:
+    def validate(self, body: bytes | bytearray) -> bytes:
         return self._answer("/validate", _request(body), self._validate)
 
     def _answer(self, path: str, request: Request[Any], review: Callable[[Request[Any]], _Answer]) -> bytes:
@@ -149,7 +149,7 @@ class Reviewer:
             _log.info("violation", **_identify(request), violations=violations[:10])
 
 
-def _request(body: bytes) -> Request[Raw]:
+def _request(body: bytes | bytearray) -> Request[Raw]:
     try:
         return _any_review.decode(body).request
     except _UNDECODABLE as error:

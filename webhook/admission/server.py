@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import socket
 import tempfile
 import time
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from msgspec import Struct
 from webhook.admission import tls
 from webhook.admission.app import create_app
 from webhook.admission.connection import Connection
+from webhook.admission.listener import Listener, listen
 from webhook.admission.managed_tls import Managed, ManagedCertificate
 from webhook.admission.metrics import Metrics
 from webhook.admission.reviewer import Reviewer
@@ -84,8 +84,8 @@ class _Webhook:
         self._metrics = Metrics()
         self._reviewer = Reviewer(self._policy.value, self._cluster, self._metrics, previews=settings.previews)
         config = uvicorn.Config(
-            create_app(self._reviewer, self._metrics, self._readiness),
-            http=Connection,
+            create_app(self._metrics, self._readiness),
+            http="httptools",
             ws="none",
             lifespan="off",
             log_config=None,
@@ -96,13 +96,17 @@ class _Webhook:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=2,
-            ssl_context_factory=lambda *_: tls.following(lambda: self._certificate.value),
         )
-        self._server = _Server(config)
+        self._server = server = _Server(config)
+        self._listener = Listener(
+            lambda: Connection(config, server.server_state, self._reviewer, self._metrics),
+            lambda: certificate.value.context,
+            self._metrics.dropped.inc,
+        )
 
     async def run(self, client: Client | None) -> None:
         with ExitStack() as stack:
-            listener = stack.enter_context(_listen(self._settings.host, self._settings.port))
+            bound = stack.enter_context(listen(self._settings.host, self._settings.port))
             if client:
                 call = asyncio.get_running_loop().call_soon_threadsafe
                 self._facts = LiveFacts(client, self._cluster, call, fixed_version=bool(self._settings.version))
@@ -112,19 +116,20 @@ class _Webhook:
                 self._managed.start()
                 stack.callback(self._managed.stop)
             self._publish()
-            _log.info(
-                "serving", host=self._settings.host, port=listener.getsockname()[1], policy=self._policy.value.hash
-            )
+            _log.info("serving", host=self._settings.host, port=bound.getsockname()[1], policy=self._policy.value.hash)
             gc.freeze()  # the libraries' objects stay, so spare each full collection the walk over them
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_current())
-                await self._server.serve([listener])
+                accepting = tasks.create_task(self._listener.accept(bound))
+                await self._server.serve(sockets=[])
+                accepting.cancel()
             _log.info("stopped")
 
     async def _keep_current(self) -> None:
         version_due = time.monotonic() + VERSION_SECONDS
         while not self._server.should_exit:
             await asyncio.sleep(POLL_SECONDS)
+            self._listener.check_times()
             await asyncio.to_thread(lambda: [file.poll() for file in self._files])
             self._reviewer.policy = self._policy.value
             if self._facts:
@@ -164,9 +169,3 @@ class _Webhook:
                 for name, watch in watches.items()
             },
         }
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Bound here rather than by uvicorn, so that a port in use is an ordinary error."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")

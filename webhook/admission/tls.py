@@ -1,8 +1,7 @@
-"""The serving certificate, replaceable while connections are open."""
+"""The serving certificate."""
 
 import datetime
 import ssl
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,17 +26,6 @@ def load_certificate(certificate: Path, key: Path) -> Certificate:
         cause = "the key is not the certificate's" if error.reason == "KEY_VALUES_MISMATCH" else "not unencrypted PEM"
         raise ValueError(f"{certificate} and {key}: {cause}") from error
     return Certificate(context, x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc)
-
-
-def following(current: Callable[[], Certificate]) -> ssl.SSLContext:
-    """A context that hands each new connection to the current certificate's. OpenSSL asks even without SNI."""
-
-    def choose(connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object) -> None:
-        connection.context = current().context
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sni_callback = choose
-    return context
 
 
 def write_throwaway(folder: Path, host: str) -> tuple[Path, Path]:

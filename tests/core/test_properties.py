@@ -1,9 +1,10 @@
 import math
+from contextlib import suppress
 from fractions import Fraction
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.core.builders import GI, MI, container, decided
@@ -25,6 +26,16 @@ def test_quantities_are_exact_and_round_away_from_zero(sign, whole, fraction, su
     assert parse_milli(sign + number + suffix) == (-milli if sign == "-" else milli)
 
 
+@given(st.text("0123456789", min_size=1, max_size=12), st.text("mMGKik", max_size=3))
+@example("8589934592", "Gi")
+def test_whole_quantities_are_read_as_signed_ones_are(digits, suffix):
+    def outcome(text):
+        with suppress(QuantityError):
+            return parse_milli(text)
+
+    assert outcome(digits + suffix) == outcome(f"+{digits}{suffix}")
+
+
 @pytest.mark.parametrize(
     ("raw", "size"),
     [("129e6", 129000000), ("1.1Gi", 1181116007), ("1181116006400m", 1181116007), (" 1Ki\xa0", 1024), (1e3, 1000)],
@@ -33,7 +44,9 @@ def test_sizes(raw, size):
     assert parse_bytes(raw) == size
 
 
-@pytest.mark.parametrize("text", ["", "1K", "1ki", "1MB", "1 Gi", "1\n", "\t1", "1e999999999", "9" * 5000])
+@pytest.mark.parametrize(
+    "text", ["", "1K", "1ki", "1MB", "1 Gi", "1\n", "\t1", "\u0661Mi", "²", "1_0", "1e999999999", "9" * 5000]
+)
 def test_what_is_no_quantity(text):
     with pytest.raises(QuantityError):
         parse_milli(text)

@@ -25,6 +25,11 @@ class QuantityError(ValueError):
 
 def parse_milli(raw: RawQuantity) -> int:
     """Parse a quantity as the API server does, rounding away from zero to a thousandth."""
+    if isinstance(raw, str):
+        digits = raw.rstrip("mMGKi")
+        unit = _USUAL_UNITS.get(raw.removeprefix(digits))
+        if unit and len(digits) < 10 and digits.isdigit() and digits.isascii():
+            return int(digits) * unit
     # str() of a float is its shortest form, which is also what kubectl sends.
     return 0 if raw is None else _parse(str(raw))
 
@@ -54,6 +59,10 @@ def _parse(text: str, places: int = 3) -> int:
     if binary:
         value = min(value, int(MAX_UNITS * 10**places))
     return -value if sign == "-" else value
+
+
+# Nearly every quantity is a few digits and one of these, which need no grammar, rounding or cap.
+_USUAL_UNITS = {suffix: _parse("1" + suffix) for suffix in ("", "m", "M", "G", "Ki", "Mi", "Gi")}
 
 
 def _hint(text: str) -> str:

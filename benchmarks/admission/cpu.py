@@ -17,7 +17,7 @@ from lab.webhook import eventually
 from webhook.core.asks import DECISION, QOS_CLASS
 
 _BATCH = {"minimal": 300, "typical": 200, "large": 25}
-_HEAD = b"POST /mutate HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+_HEAD = b"%b HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 
 
 class Server(NamedTuple):
@@ -33,7 +33,7 @@ def measure_cpu(
     seconds = defaultdict(list)
     with ExitStack() as stack:
         connections = {
-            server: stack.enter_context(eventually(lambda port=server.port: _connect(port, tls), 60))
+            server: stack.enter_context(eventually(lambda port=server.port: connect(port, tls), 60))
             for server in servers
         }
         for turn in range(1 + rounds):
@@ -41,7 +41,7 @@ def measure_cpu(
                 bodies = [template.fresh() for _ in range(_BATCH[size])]
                 for server in servers[:: 1 if turn % 2 else -1]:
                     before = cpu_seconds(server.pid)
-                    replies = [_post(connections[server], body) for body in bodies]
+                    replies = [call(connections[server], b"POST /mutate", body) for body in bodies]
                     spent = cpu_seconds(server.pid) - before
                     _verify(server, template, replies)
                     if turn:  # the first round warms up
@@ -49,7 +49,7 @@ def measure_cpu(
     return seconds
 
 
-def _connect(port: int, tls: ssl.SSLContext) -> ssl.SSLSocket | None:
+def connect(port: int, tls: ssl.SSLContext) -> ssl.SSLSocket | None:
     try:
         connection = socket.create_connection(("127.0.0.1", port), timeout=30)
     except ConnectionRefusedError:
@@ -58,8 +58,8 @@ def _connect(port: int, tls: ssl.SSLContext) -> ssl.SSLSocket | None:
     return tls.wrap_socket(connection, server_hostname="127.0.0.1")
 
 
-def _post(connection: ssl.SSLSocket, body: bytes) -> bytes:
-    connection.sendall(_HEAD % len(body) + body)  # Go's client, too, sends no packet of headers alone
+def call(connection: ssl.SSLSocket, target: bytes, body: bytes) -> bytes:
+    connection.sendall(_HEAD % (target, len(body)) + body)  # Go's client, too, sends no packet of headers alone
     with HTTPResponse(connection) as response:
         response.begin()
         reply = response.read()

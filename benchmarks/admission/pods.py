@@ -18,7 +18,7 @@ def _container(index: int, settings: int) -> dict:
     }
 
 
-def _replica(containers: int, settings: int) -> dict:
+def replica(containers: int, settings: int) -> dict:
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "checkout", "controller": True}
     members = [_container(index, settings) for index in range(containers)]
     members[0]["livenessProbe"] = {"httpGet": {"path": "/healthz", "port": 8080}, "initialDelaySeconds": 10}
@@ -42,6 +42,6 @@ PODS = {
         "metadata": {"name": "minimal"},
         "spec": {"containers": [{"name": "app", "image": "app", "resources": RESOURCES}]},
     },
-    "typical": _replica(containers=3, settings=4),
-    "large": _replica(containers=12, settings=67),
+    "typical": replica(containers=3, settings=4),
+    "large": replica(containers=12, settings=67),
 }

@@ -36,7 +36,7 @@ def _bare_pods(build: Callable) -> Callable[[Path, int], None]:
 JOBS = {
     "preview": Job("preview -R --policy policy.yaml", estates.write_repository, 1000, _FORMATS),
     "audit": Job("audit -R --policy policy.yaml", estates.write_repository, 1000, get_args(Format)),
-    "scale-up": Job("plan -R --policy policy.yaml", estates.write_repository, 300, _FORMATS),
+    "scale-up": Job("plan -R --policy policy.yaml", estates.write_repository, 1000, _FORMATS),
     "scale-down": Job("plan --scale-down", estates.write_cluster, 200, _FORMATS),
     "up": Job("plan --catalog catalog.csv", _bare_pods(planner.growing), 100, ("json",), 2),
     "down": Job("plan --scale-down --catalog catalog.csv", _bare_pods(planner.shrinking), 200, ("json",), 3),

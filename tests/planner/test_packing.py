@@ -232,3 +232,11 @@ def test_workloads_come_near_the_bound_and_beat_first_fit(shared_data):
 def test_large_pods_come_near_the_bound(shared_data, seed):
     bound, cost, baseline = costs(trace(seed), aws_bins(shared_data))
     assert bound <= cost <= min(bound * 1.02, baseline)
+
+
+def test_a_sparse_dimension_limits_a_bin_as_a_dense_one_does():
+    bins = [Bin((10, 1, 2), 1.0)]
+    dense = [Item((1, 1, 0), 2, 1), Item((2, 1, 0), 1, 1), Item((3, 0, 1), 5, 1)]
+    sparse = [Item((1,), 2, 1, ((1, 1),)), Item((2,), 1, 1, ((1, 1),)), Item((3,), 5, 1, ((2, 1),))]
+    assert pack(sparse, bins) == pack(dense, bins)
+    assert sum(pattern.repeat for pattern in pack(sparse, bins)) == 3

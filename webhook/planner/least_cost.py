@@ -10,7 +10,7 @@ from webhook.core.labels import union
 from webhook.planner.classes import PodClass
 from webhook.planner.compiled import Compiled
 from webhook.planner.hosts import bits
-from webhook.planner.loads import Limit, Load, Numbers, exclusions, vector
+from webhook.planner.loads import Limits, Load, Numbers, exclusions, vector
 from webhook.planner.packing import Bin, Item, lower_bound
 from webhook.planner.scheduler import Scheduler
 
@@ -18,7 +18,7 @@ _SLICES = 4096
 
 
 def least_cost(compiled: Compiled, pods: Mapping[PodClass, int]) -> float:
-    limits = exclusions(pods)
+    limits = Limits(exclusions(pods), pods)
     if not compiled.hosts.existing:
         return _bound(compiled, pods, limits)
     # Any pod might take the existing room. So give all of it to each class in turn, or else pour pods in like liquid.
@@ -27,15 +27,15 @@ def least_cost(compiled: Compiled, pods: Mapping[PodClass, int]) -> float:
     return max(_bound(compiled, beyond, limits), _liquid_bound(scheduler, pods))
 
 
-def _numbers(compiled: Compiled, pods: Mapping[PodClass, int], limits: list[Limit]) -> Numbers:
+def _numbers(compiled: Compiled, pods: Mapping[PodClass, int], limits: Limits) -> Numbers:
     loads: dict[Load, int] = defaultdict(int)
     for pod, count in pods.items():
         if count:
-            loads[Load(vector(compiled, [(pod, 1)], limits), compiled.offers_for(pod))] += count
-    return Numbers(compiled, list(loads.items()), limits)
+            loads[Load(vector(compiled, [(pod, 1)]), compiled.offers_for(pod), limits.counting([(pod, 1)]))] += count
+    return Numbers(compiled, list(loads.items()), limits.all)
 
 
-def _bound(compiled: Compiled, pods: Mapping[PodClass, int], limits: list[Limit]) -> float:
+def _bound(compiled: Compiled, pods: Mapping[PodClass, int], limits: Limits) -> float:
     numbers = _numbers(compiled, pods, limits)
     return lower_bound(numbers.items, numbers.bins) if numbers.items else 0.0
 
@@ -52,7 +52,7 @@ def _beyond_existing(scheduler: Scheduler, pod: PodClass, count: int) -> int:
 def _liquid_bound(scheduler: Scheduler, pods: Mapping[PodClass, int]) -> float:
     """The cost of the resources that the existing nodes lack, each taken on its own and cut into thin slices."""
     compiled = scheduler.compiled
-    lacking = list(vector(compiled, pods.items(), []))
+    lacking = list(vector(compiled, pods.items()))
     shapes = {pod.shape: pod for pod in pods}.values()
     for number in bits(scheduler.schedulable):
         node = scheduler.nodes[number]

@@ -17,7 +17,7 @@ from webhook.planner.classes import PodClass
 from webhook.planner.compiled import Compiled, Pool
 from webhook.planner.dealing import Queues
 from webhook.planner.hosts import bits
-from webhook.planner.loads import Limit, Load, Numbers, binding, exclusions, vector
+from webhook.planner.loads import Limit, Limits, Load, Numbers, exclusions, vector
 from webhook.planner.model import Progress
 from webhook.planner.packing import pack
 from webhook.planner.scheduler import Node, Placement, Scheduler, totals
@@ -47,12 +47,12 @@ def repack(draft: Scheduler, progress: Progress | None) -> Scheduler | None:
     compiled = draft.compiled
     new = [placement for placement in draft.placements if placement.node.pool]
     pods = totals((placement.pod, placement.count) for placement in new)
-    limits = binding([*exclusions(pods), *_spread_limits(compiled, pods)], pods)
+    limits = Limits([*exclusions(pods), *_spread_limits(compiled, pods)], pods)
     bought = {node.pool for node in draft.planned}
     usable = union(pool.offers for pool in compiled.pools if pool in bought or not draft.objection(pool))
     kinds, counts = _sort_units(compiled, new, limits, _one_sided(pods), usable)
     order = list(counts)
-    numbers = Numbers(compiled, [(kind.load, count) for kind, count in counts.items()], limits)
+    numbers = Numbers(compiled, [(kind.load, count) for kind, count in counts.items()], limits.all)
 
     berths: Queues[_Kind, _Berth] = Queues()
     turn = counter()  # where zones cost the same, nodes take them in turn
@@ -94,7 +94,7 @@ def _one_sided(pods: Mapping[PodClass, int]) -> set[int]:
 
 
 def _sort_units(
-    compiled: Compiled, placements: list[Placement], limits: list[Limit], one_sided: set[int], usable: int
+    compiled: Compiled, placements: list[Placement], limits: Limits, one_sided: set[int], usable: int
 ) -> tuple[dict[_Unit, _Kind], dict[_Kind, int]]:
     contents: dict[_Unit, list[Placement]] = defaultdict(list)
     for placement in placements:
@@ -103,7 +103,7 @@ def _sort_units(
     counts: dict[_Kind, int] = defaultdict(int)
     for unit, members in contents.items():
         pods = totals((each.pod, each.count) for each in members)
-        size = vector(compiled, pods.items() if isinstance(unit, Node) else [(unit[0], 1)], limits)
+        held = list(pods.items()) if isinstance(unit, Node) else [(unit[0], 1)]
         if isinstance(unit, Node):  # its DaemonSets may be what the pods are tied to
             assert unit.pool
             offers = unit.pool.offers
@@ -113,7 +113,7 @@ def _sort_units(
             offers &= _offers(compiled, pod)
         avoids = frozenset(tally for pod in pods for tally in _avoided(pod) & one_sided)
         counted = frozenset(tally for pod in pods for tally in pod.tallies if tally in one_sided)
-        kinds[unit] = kind = _Kind(Load(size, offers), avoids, counted)
+        kinds[unit] = kind = _Kind(Load(vector(compiled, held), offers, limits.counting(held)), avoids, counted)
         counts[kind] += 1 if isinstance(unit, Node) else sum(pods.values())
     return kinds, counts
 

@@ -29,7 +29,7 @@ class Filler:
         steering = columns[self._steering].astype(np.float32)
         limit = self._limit[live]
         limit = np.minimum(limit, demand[live, None].astype(limit.dtype), out=limit).T
-        clash = problem.clash[np.ix_(live, live)] if problem.clash.any() else None
+        clash = problem.clash[np.ix_(live, live)] if problem.has_clashes else None
         bins = self._choose_bins(worth, size, limit, tries)
         most_held = limit[bins].astype(np.int64)
         left, room = most_held.copy(), problem.capacity[bins]

@@ -1,6 +1,7 @@
 """The packing problem as callers state it, and the smaller form that the solvers share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +22,8 @@ class Item(NamedTuple):
     size: tuple[int, ...]
     count: int  # type: ignore[assignment]  # hides tuple.count
     bins: int  # bit b is set when bins[b] is allowed
+    # Dimension and amount, past those of `size`. There may be one such dimension for each item.
+    sparse: tuple[tuple[int, int], ...] = ()
 
 
 class Bin(NamedTuple):
@@ -63,6 +66,10 @@ class Problem:
         """The dimensions that each item uses, padded with unused ones, so that sparse counters cost little."""
         width = max(1, int((self.size > 0).sum(axis=1).max(initial=0)))
         return np.argsort(self.size == 0, axis=1, kind="stable")[:, :width]
+
+    @cached_property
+    def has_clashes(self) -> bool:
+        return bool(self.clash.any())
 
     @cached_property
     def scale(self) -> Floats:
@@ -138,7 +145,7 @@ def reduce(items: Sequence[Item], bins: Sequence[Bin], conflicts: Iterable[tuple
     groups: dict[object, list[tuple[int, int]]] = {}
     for i, item in enumerate(items):
         if item.count > 0:
-            key = i if i in rivals[i] else (item.size, item.bins, frozenset(rivals[i]))
+            key = i if i in rivals[i] else (item.size, item.sparse, item.bins, frozenset(rivals[i]))
             groups.setdefault(key, []).append((i, item.count))
     usable = [b for b, bin_ in enumerate(bins) if min(bin_.capacity, default=0) >= 0]
     if not groups or not usable:
@@ -148,30 +155,37 @@ def reduce(items: Sequence[Item], bins: Sequence[Bin], conflicts: Iterable[tuple
     members = sorted(groups.values(), key=lambda group: items[group[0][0]].size[:2], reverse=True)
     firsts = [group[0][0] for group in members]
     count = np.array([sum(copies for _, copies in group) for group in members], dtype=np.int64)
-    size, capacity = _scaled([items[i].size for i in firsts], count.tolist(), [bins[b].capacity for b in usable])
+    needs, capacity = _scaled([items[i] for i in firsts], count.tolist(), [bins[b].capacity for b in usable])
 
     limit = np.zeros((len(usable), len(firsts)), dtype=np.int64)
     bin_index = np.array(usable, dtype=np.int64)
     for column, i in enumerate(firsts):
         mask = (items[i].bins & ((1 << len(bins)) - 1)).to_bytes(len(bins) // 8 + 1, "little")
         allowed = np.unpackbits(np.frombuffer(mask, dtype=np.uint8), bitorder="little")[bin_index]
-        used = np.append(np.flatnonzero(size[column]), 0)
+        used = {0: 0} | needs[column]
         most = 1 if i in rivals[i] else count[column]
-        limit[:, column] = np.minimum(copies_that_fit(capacity[:, used], size[column, used]), most) * allowed
-    fits = np.flatnonzero(limit.any(axis=0))
-    if not len(fits):
+        limit[:, column] = (
+            np.minimum(copies_that_fit(capacity[:, list(used)], np.array(list(used.values()))), most) * allowed
+        )
+    fits = np.flatnonzero(limit.any(axis=0)).tolist()
+    if not fits:
         return None
 
     place = {firsts[column]: position for position, column in enumerate(fits)}
     clash = np.zeros((len(fits), len(fits)), dtype=np.bool_)
     for i, position in place.items():
         clash[position, [place[rival] for rival in rivals[i] if rival != i and rival in place]] = True
-    shared = (size[fits] > 0).sum(axis=0) > 1  # `limit` already covers a dimension with one user
-    shared[0] = True
+    # `limit` already covers a dimension with one user.
+    users = Counter(d for column in fits for d in needs[column])
+    shared = {d: position for position, d in enumerate(sorted({0} | {d for d in users if users[d] > 1}))}
+    size = np.zeros((len(fits), len(shared)), dtype=np.int64, order="F")  # it is mostly read by dimension
+    for position, column in enumerate(fits):
+        for d in needs[column].keys() & shared.keys():
+            size[position, shared[d]] = needs[column][d]
     problem = Problem(
-        size=size[fits][:, shared],
+        size=size,
         count=count[fits],
-        capacity=capacity[:, shared],
+        capacity=capacity[:, list(shared)],
         price=np.array([bins[b].price for b in usable], dtype=np.float64),
         limit=limit[:, fits],
         clash=clash,
@@ -181,14 +195,25 @@ def reduce(items: Sequence[Item], bins: Sequence[Bin], conflicts: Iterable[tuple
     return problem.with_bins(problem.undominated(range(len(usable))))
 
 
-def _scaled(sizes: list[tuple[int, ...]], counts: list[int], capacities: list[tuple[int, ...]]) -> tuple[Ints, Ints]:
-    """Brings integers of any length into 64 bits, in units of each dimension's common divisor."""
-    size = np.zeros((len(sizes), max(1, len(sizes[0]))), dtype=np.int64)
-    capacity = np.zeros((len(capacities), size.shape[1]), dtype=np.int64)
-    for d, (needs, offers) in enumerate(zip(zip(*sizes, strict=True), zip(*capacities, strict=True), strict=True)):
-        users = [i for i, need in enumerate(needs) if need]
-        top = min(max(offers), sum(needs[i] * counts[i] for i in users))  # room beyond the demand is worth nothing
-        unit = max(math.gcd(*needs), top // _LARGEST + 1)
-        size[users, d] = [min(-(-needs[i] // unit), _LARGEST + 1) for i in users]
+def _scaled(
+    items: list[Item], counts: list[int], capacities: list[tuple[int, ...]]
+) -> tuple[list[dict[int, int]], Ints]:
+    """Brings integers of any length into 64 bits, in units of each dimension's common divisor.
+
+    Gives each item's needs by dimension, where they are above zero, and the bins' capacities.
+    """
+    needs = [{d: need for d, need in (*enumerate(item.size), *item.sparse) if need} for item in items]
+    users: list[list[int]] = [[] for _ in capacities[0]]
+    for i, own in enumerate(needs):
+        for d in own:
+            users[d].append(i)
+    capacity = np.zeros((len(capacities), max(1, len(users))), dtype=np.int64)
+    for d, offers in enumerate(zip(*capacities, strict=True)):
+        top = min(
+            max(offers), sum(needs[i][d] * counts[i] for i in users[d])
+        )  # room beyond the demand is worth nothing
+        unit = max(math.gcd(*(needs[i][d] for i in users[d])), top // _LARGEST + 1)
+        for i in users[d]:
+            needs[i][d] = min(-(-needs[i][d] // unit), _LARGEST + 1)
         capacity[:, d] = [min(offer, top) // unit for offer in offers]
-    return size, capacity
+    return needs, capacity

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from webhook.manifests import stream
+from webhook.manifests.files import expand
 from webhook.manifests.reader import Document, NotChecked, Unreadable, read_mapping, read_paths
 
 
@@ -188,3 +189,18 @@ def test_stdin_is_read_lazily(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(data))
     assert next(read_paths(["-"], recursive=False)).file == "<stdin>"
     assert data.tell() < len(data.getvalue()) / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "paths"),
+    [
+        ("a.yaml,-,absent", ["a.yaml", "-", "absent"]),
+        ("?.yaml", ["a.yaml", "b.yaml"]),
+        ("z*", ["z*"]),
+        ("[a],b.yaml", ["[a],b.yaml"]),
+    ],
+)
+def test_commas_and_globs_name_several_paths_unless_a_file_has_that_name(name, paths):
+    for file in ("b.yaml", "a.yaml", "[a],b.yaml"):
+        Path(file).touch()
+    assert expand([name]) == paths

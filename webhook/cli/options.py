@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+
+from webhook.manifests.files import expand
 
 Namespace = Annotated[str | None, Option("-n", "--namespace", help="The namespace of objects that name none.")]
 PolicyFile = Annotated[
@@ -37,9 +39,9 @@ class Manifests:
         None
     )
 
-    @property
+    @cached_property
     def named(self) -> list[str]:
-        return [*(self.files or ()), *(self.paths or ())]
+        return expand([*(self.files or ()), *(self.paths or ())])
 
 
 @dataclass

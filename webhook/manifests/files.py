@@ -1,5 +1,6 @@
 """Turn the paths that a user names into the files to read."""
 
+import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -7,6 +8,16 @@ from fnmatch import fnmatchcase
 
 STDIN = "-"
 _SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    """As in kubectl, a name may be several with commas between, or a glob. One that exists is taken as it is."""
+    parts = [part for path in paths for part in ([path] if os.path.lexists(path) else path.split(","))]
+    return [match for part in parts for match in _matches(part) or [part]]
+
+
+def _matches(path: str) -> list[str]:
+    return [] if os.path.lexists(path) else sorted(glob.glob(path, include_hidden=True))
 
 
 def find_files(

@@ -92,6 +92,7 @@ def test_each_kind_brings_the_pods_that_run_at_once(hpa, scaled):
         workload("Deployment", "db"),
         workload("Rollout", "canary", replicas=3),
         thing("Job", "nearly", spec=job, status={"succeeded": 2}),
+        thing("Job", "drained", spec=workload("Job", "", parallelism=5)["spec"], status={"succeeded": 1}),
         thing("Job", "failed", spec=job, status={"conditions": [{"type": "Failed", "status": "True"}]}),
         thing("CronJob", "nightly", spec={"jobTemplate": {"spec": job}}),
         thing("CronJob", "paused", spec={"suspend": True, "jobTemplate": {"spec": job}}),

@@ -14,13 +14,13 @@ from webhook.manifests.inventory import Inventory, Workload
 from webhook.manifests.reader import Document, NotChecked, Unreadable
 from webhook.planner.existing import Condition, blocks_drain, read_existing
 from webhook.planner.model import DisruptionBudget, ExistingNode
+from webhook.planner.resizes import PodStatus, count_resizes
 
 Identity = tuple[str, str, str]  # kind, namespace, name
 _Count = Annotated[int, Meta(ge=0)]
 
 
 class _Status(Model):
-    phase: str | None = None
     succeeded: _Count | None = None
     disruptions_allowed: int | None = None
     conditions: list[Condition] | None = None
@@ -31,8 +31,10 @@ class _Object(Model):
     status: _Status | None = None
 
 
-class _Pod(_Object, kw_only=True):
+class _Pod(Model):
     spec: PodSpec
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    status: PodStatus | None = None
 
 
 class _Size(Model):
@@ -80,6 +82,7 @@ class FoundPod(Struct, gc=False):
     owner: Identity | None
     node_bound: bool = False
     leaving: bool = False
+    pending: bool = False
     blocks_drain: str | None = None
 
 
@@ -138,6 +141,9 @@ class Census:
         node_bound = MIRROR in annotations or (owner is not None and owner[0] in ("DaemonSet", "Node"))
         admitted = bool(document.live or metadata.uid or phase)
 
+        if pod.status and pod.status.container_statuses:
+            count_resizes(spec, pod.status)
+
         # Take out what differs between the pods of one template.
         spec.node_name = None
         if spec.volumes:
@@ -159,6 +165,7 @@ class Census:
             owner,
             node_bound,
             bool(metadata.deletion_timestamp),
+            phase == "Pending",
             blocks_drain(annotations, document.body["spec"].get("volumes") or (), owned=bool(owner)) if node else None,
         )
 
@@ -193,8 +200,8 @@ class Census:
             return 0
         if any(each.type in ("Complete", "Failed") and each.status == "True" for each in status.conditions or ()):
             return 0
-        if size.completions is None:
-            return wanted
+        if size.completions is None:  # a work queue, which starts no more pods once one has succeeded
+            return 0 if status.succeeded else wanted
         return max(min(wanted, size.completions - (status.succeeded or 0)), 0)
 
     def _add_node(self, document: Document) -> None:

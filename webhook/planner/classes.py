@@ -62,6 +62,7 @@ class Classes:
     ) -> None:
         self.all: list[PodClass] = []
         self.of_group: list[PodClass] = []
+        self.terminating = 0  # a mask of positions in `all`
         self._hosts = hosts
         self._labels = LabelIndex()
         self._namespaces: dict[str, int] = defaultdict(int)
@@ -75,7 +76,14 @@ class Classes:
         for (group, role), number in zip(groups, numbers, strict=True):
             labels = tuple([pair for pair in group.labels.items() if pair[0] in keys]) if keys else ()
             amounts = tuple(group.requests.items()), group.exclusive_cpus, group.swap, group.spike
-            identity = (group.key if role == "daemon" else role, number, group.namespace, labels, amounts)
+            identity = (
+                group.key if role == "daemon" else role,
+                number,
+                group.namespace,
+                labels,
+                amounts,
+                group.terminating,
+            )
             if identity not in known:
                 known[identity] = self._add(group, role, dict(labels))
             self.of_group.append(known[identity])
@@ -93,6 +101,8 @@ class Classes:
         bit = 1 << len(self.all)
         self._labels.toggle(bit, labels)
         self._namespaces[group.namespace] |= bit
+        if group.terminating:
+            self.terminating |= bit
         self.all.append(pod)
         return pod
 

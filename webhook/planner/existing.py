@@ -22,6 +22,7 @@ _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes
 class Condition(Model):
     type: str = ""
     status: str = ""
+    reason: str | None = None
 
 
 class _Health(Model):

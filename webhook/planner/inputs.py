@@ -159,15 +159,27 @@ class _Groups:
                 return
             else:
                 self.assumed["running pods ({}) need new nodes, since the input has no Nodes"] += 1
+        starting = pod.pending and node is not None
         blocks = pod.blocks_drain if node and not goes else None
         # A pod that blocks a drain is named in the reason, so a bare one must not stand for its twins elsewhere.
         alone = node if blocks and not lineage else None
-        likeness = id(template), tuple(pod.labels.items()), pod.owner, goes, blocks, held_to, alone
+        likeness = (
+            id(template),
+            tuple(pod.labels.items()),
+            pod.owner,
+            goes,
+            pod.leaving,
+            starting,
+            blocks,
+            held_to,
+            alone,
+        )
         if (key := self._keys.get(likeness)) is None:
             kind, _, name = lineage[-1] if lineage and lineage[-1][0] != "Node" else ("Pod", "", pod.name)
             spec = self._demands[id(template)].spec
             spec = replace(spec, node_name=held_to) if held_to else spec
-            key = self._new(kind, name, template, spec=spec, labels=pod.labels, node_bound=goes, blocks_drain=blocks)
+            state = {"node_bound": goes, "terminating": pod.leaving, "starting": starting, "blocks_drain": blocks}
+            key = self._new(kind, name, template, spec=spec, labels=pod.labels, **state)
             self._keys[likeness] = key
         self._count(node, key, 1)
         if not lineage:

@@ -48,9 +48,11 @@ class PodGroup(Struct, frozen=True):
     exclusive_cpus: int = 0  # also counted in requests["cpu"]
     swap: int = 0  # bytes that it asked for and was granted (1 for unlimited): its node must have that much swap
     spike: int = 0  # bytes past its memory request that a soft limit lets it take
-    # These two are for running pods only.
+    # These are for running pods only.
     blocks_drain: str | None = None  # why it may not be evicted: "has local storage", "has no controller"
     node_bound: bool = False  # a DaemonSet's or a mirror pod, which goes with its node and needs no new place
+    terminating: bool = False  # it still holds its resources and ports, and no longer counts towards a spread
+    starting: bool = False  # it is still Pending, so evicting it takes nothing from a budget
 
 
 class ExistingNode(Struct, frozen=True):

@@ -106,7 +106,7 @@ class _Writer:
         if any(each.zonal for each in pod.constraints.spreads):
             hosts &= ~self._hosts.in_zone[NO_ZONE]
         hosts &= self._hosts.existing | self._hosts.offered
-        members = self._classes.matching(spread.selector)
+        members = self._classes.matching(spread.selector) & ~self._classes.terminating
         tally = self._tally(members, spread.zonal, hosts if spread.zonal else -1)
         name = f"topology spread by {_topology(spread)} (maxSkew {spread.max_skew})"
         return Rule(

@@ -83,7 +83,7 @@ class _Drainer:
         members = [(group, pod) for group, pod in self._compiled.running[node.number] if not group.node_bound]
         disruptions: Counter[str] = Counter()
         for group, pod in members if self._budgets else ():
-            budgets = self._budgets.get(pod, [])
+            budgets = [] if group.starting else self._budgets.get(pod, [])
             if len(budgets) > 1:
                 return f"pod {group.key} has more than one PodDisruptionBudget, so the API server refuses to evict it"
             disruptions.update(dict.fromkeys(budgets, group.count))

@@ -22,6 +22,6 @@ RUN python3 -m compileall -q --invalidation-mode unchecked-hash /opt/podqos/webh
  && chmod 755 /usr/local/bin/podqos \
  && chmod -R a+rX /opt/podqos/webhook \
  && PYTHONPATH=/opt/podqos python3 -c \
-      'import webhook.admission.server, webhook.cli.main, webhook.cluster.credentials, webhook.enforcer.loop'
+      'import webhook.admission.server, webhook.cli.main, webhook.cluster.kubeconfig, webhook.enforcer.loop'
 USER 65532:65532
 ENTRYPOINT ["podqos"]

@@ -42,10 +42,13 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        peer = self.connection.getpeercert()
+        peer = self.server.tls and self.connection.getpeercert()
         self.server.requests.append(
             SimpleNamespace(
                 query=dict(parse_qsl(urlsplit(self.path).query)),
+                path=self.path,
+                headers=self.headers,
+                body=self.rfile.read(int(self.headers.get("Content-Length", 0))),
                 authorization=self.headers["Authorization"],
                 user=peer["subject"][0][0][1] if peer else None,
                 port=self.client_address[1],
@@ -72,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
         self.close_connection = True
 
+    do_POST = do_GET
+
     def log_message(self, *args):
         """Keeps test output quiet."""
 
@@ -79,9 +84,10 @@ class Handler(BaseHTTPRequestHandler):
 class ScriptedServer(ThreadingHTTPServer):
     """Gives the queued answers in order, then accepts requests and says nothing."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, tls=True):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.requests, self.script, self.closing = folder, [], queue.Queue(), threading.Event()
+        self.tls = tls
         self.ca = issue("ca", x509.BasicConstraints(ca=True, path_length=None))
         leaf = issue("api", x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), self.ca)
         (folder / "ca.crt").write_text(self.ca.pem)
@@ -91,7 +97,14 @@ class ScriptedServer(ThreadingHTTPServer):
         context.load_cert_chain(folder / "server.pem")
         context.load_verify_locations(cadata=self.ca.pem)
         context.verify_mode = ssl.CERT_OPTIONAL
-        self.socket = context.wrap_socket(self.socket, server_side=True)
+        if tls:
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
 
     def answer(self, *chunks, status=200, headers=None, then="end", pause=0):
         self.script.put(SimpleNamespace(status=status, headers=headers or {}, chunks=chunks, then=then, pause=pause))
@@ -125,10 +138,13 @@ def server(tmp_path, monkeypatch):
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with ScriptedServer(tmp_path) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.closing.set()
-        server.shutdown()
+
+
+@pytest.fixture
+def plain_server(tmp_path_factory):
+    with ScriptedServer(tmp_path_factory.mktemp("plain"), tls=False) as server:
+        yield server
 
 
 @pytest.fixture

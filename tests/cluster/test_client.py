@@ -1,9 +1,13 @@
+import base64
+import gzip
 import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +15,8 @@ import pytest
 import urllib3
 
 from lab.control_plane import free_ports
-from webhook.cluster import credentials
+from webhook.cluster import client as client_module
+from webhook.cluster import kubeconfig
 from webhook.cluster.client import Client, ClusterError
 
 VERSION = {"gitVersion": "v1.34.3"}
@@ -41,7 +46,7 @@ def test_the_current_token_is_always_sent(server, monkeypatch, source):
     token = server.folder / "token"
     token.write_text("first\n")
     (server.folder / "namespace").write_text("test")
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", server.folder)
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", server.folder)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
     client = Client.connect() if source == "service account" else server.client({"tokenFile": "token"})
@@ -88,10 +93,55 @@ def test_a_plugins_certificate_is_renewed(server):
     ],
 )
 def test_a_failed_plugin_is_an_error_not_an_anonymous_request(server, monkeypatch, script, message):
-    monkeypatch.setattr(credentials, "PLUGIN_TIMEOUT", 0.5)
+    monkeypatch.setattr("webhook.cluster.plugin.PLUGIN_TIMEOUT", 0.5)
     with pytest.raises(ClusterError, match=message):
         server.client(plugin(server, script)).version()
     assert not server.requests
+
+
+def test_signing_in_does_not_use_up_the_requests_time(server):
+    grant(server, token="slow")
+    server.answer(VERSION)
+    assert server.client(plugin(server, "sleep 2.1; cat grant.json")).request("GET", "/version", timeout=2)
+
+
+def test_requests_that_are_refused_together_run_the_plugin_once(server, monkeypatch):
+    grant(server, token="any")
+    client, together = server.client(plugin(server, "echo >>runs; cat grant.json")), threading.Barrier(4)
+    refusal = client_module._refusal
+    monkeypatch.setattr(client_module, "_refusal", lambda *args: (together.wait(30), refusal(*args))[1])
+    for status in [401] * 4 + [200] * 4:
+        server.answer(VERSION, status=status)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: client.version(), range(4))) == {"v1.34.3"}
+    assert (server.folder / "runs").read_text() == "\n\n"
+
+
+def test_a_plugin_is_given_the_ca_itself(server):
+    grant(server, token="any")
+    user = plugin(server, 'echo "$KUBERNETES_EXEC_INFO" >info; cat grant.json')
+    call(server, server.client({"exec": user["exec"] | {"provideClusterInfo": True}}))
+    cluster = json.loads((server.folder / "info").read_text())["spec"]["cluster"]
+    assert base64.b64decode(cluster["certificate-authority-data"]).decode() == server.ca.pem
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"command": "./absent", "installHint": "Ask for\nthe login tool"}, "Ask for the login tool"),
+        ({"interactiveMode": "Always"}, "not a terminal"),
+    ],
+)
+def test_a_plugin_that_cannot_run_says_why(server, settings, message):
+    with pytest.raises(ClusterError, match=message):
+        server.client({"exec": plugin(server, "")["exec"] | settings}).version()
+
+
+def test_a_plugins_prompt_reaches_a_terminal(server, monkeypatch, capfd):
+    grant(server, token="any")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    call(server, server.client(plugin(server, "echo enter the code >&2; cat grant.json")))
+    assert "enter the code" in capfd.readouterr().err
 
 
 def test_an_old_ca_needs_the_setting_where_python_is_strict(server, monkeypatch):
@@ -140,6 +190,36 @@ def test_retry_after_is_honoured_within_the_timeout(server):
     assert (caught.value.status, caught.value.retry_after) == (429, 60)
 
 
+@pytest.mark.parametrize("status", [500, 503, 504])
+def test_a_server_error_is_tried_again_only_when_it_asks(server, status):
+    client = server.client()
+    server.answer(status=status, headers={"Retry-After": "0"})
+    call(server, client)
+    server.answer(status=status)
+    with pytest.raises(ClusterError, match=str(status)):
+        client.version()
+
+
+def test_a_list_goes_on_past_an_expired_snapshot(server):
+    server.answer({"metadata": {"continue": "old"}, "items": [1]})
+    server.answer({"code": 410, "metadata": {"continue": "new"}}, status=410)
+    server.answer({"metadata": {}, "items": [2]})
+    assert list(server.client().list("/things", int)) == [1, 2]
+    assert [request.query.get("continue") for request in server.requests] == [None, "old", "new"]
+
+
+def test_answers_are_compressed_unless_the_kubeconfig_says_not(server):
+    server.answer(gzip.compress(b"x" * 500_000), headers={"Content-Encoding": "gzip"})
+    assert server.client().request("GET", "/large") == b"x" * 500_000
+    call(server, server.client(cluster={"disable-compression": True}))
+    assert [request.headers["Accept-Encoding"] for request in server.requests] == ["gzip", "identity"]
+
+
+def test_an_emulated_version_wins_over_the_binarys(server):
+    server.answer(VERSION | {"emulationMajor": "1", "emulationMinor": "33"})
+    assert server.client().version() == "v1.33"
+
+
 @pytest.mark.parametrize("chunks", [[], [b" "] * 100], ids=["silent", "trickling"])
 def test_a_slow_answer_times_out(server, chunks):
     server.answer(*chunks, then="hang", pause=0.05)
@@ -150,6 +230,9 @@ def test_a_slow_answer_times_out(server, chunks):
 
 
 def test_failures_name_their_cause(server):
+    server.answer(b"pod does not exist\n", status=404, headers={"Content-Type": "text/plain; charset=utf-8"})
+    with pytest.raises(ClusterError, match=r"404 Not Found: pod does not exist$"):
+        server.client().version()
     server.answer(b"<html>", status=502)
     with pytest.raises(ClusterError, match=r"^GET /version: 502 Bad Gateway$"):
         server.client().version()

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,11 +39,25 @@ def test_lists_are_paged_and_threads_share_a_client(client):
 
 def test_objects_and_refusals_are_decoded(client):
     create(client, "one")
-    assert client.version() == f"v{KUBERNETES_VERSION}"
+    assert client.version() == f"v{KUBERNETES_VERSION.rpartition('.')[0]}"
     assert client.get(f"{NODES}/one", Node).status.capacity == {"memory": "32Gi"}
     with pytest.raises(ClusterError, match='nodes "two" not found') as caught:
         client.get(f"{NODES}/two", Node)
     assert caught.value.status == 404
+
+
+def test_the_kubeconfigs_impersonation_holds(plane, tmp_path):
+    config = json.loads(plane.kubeconfig.read_text())
+    extra = {"example.com/Team": ["a", "b"]}
+    config["users"][0]["user"] |= {"as": "zoë", "as-uid": "7", "as-groups": ["x,y", "z"], "as-user-extra": extra}
+    (tmp_path / "config").write_text(json.dumps(config))
+    client = Client.connect(str(tmp_path / "config"))
+    review = json.loads(client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body={}))
+    by_kubectl = plane.kubectl("auth", "whoami", "-ojson", "--kubeconfig", tmp_path / "config").stdout
+    assert review["status"] == json.loads(by_kubectl)["status"]
+    assert review["status"]["userInfo"]["username"] == "zoë"
+    with pytest.raises(ClusterError, match="403"):
+        list(client.list(NODES, Node))
 
 
 def test_a_watch_follows_events_across_a_restart(plane, client, follow, eventually):

@@ -34,6 +34,7 @@ def versions(server):
         (event("ERROR", {"code": 410}), 200),
         (TOO_LARGE, 504),
         (event("ERROR", TOO_LARGE), 200),
+        (event("ERROR", {"code": 500, "reason": "StorageReadError"}), 200),
         (b"not json\n", 200),
         (event("DELETED", pod("gone", containers=7)), 200),
         (event("DELETED", pod("fails the callback")), 200),
@@ -41,7 +42,7 @@ def versions(server):
 )
 def test_a_gap_lists_again_and_forgets_what_was_deleted(server, follow, eventually, body, status):
     server.answer(page("10", pod("kept"), pod("gone")))
-    server.answer(body, status=status)
+    server.answer(body, status=status, headers={"Retry-After": "1"} if status == 504 else {})
     server.answer(page("20", pod("kept")))
     watch, state = follow(server.client(), PATH, Pod)
     eventually(lambda: len(server.requests) == 4)

@@ -23,9 +23,8 @@ _DATA, _ERROR = 0, 1
 class _Tunnel(io.RawIOBase):
     """Each message starts with its channel's number, and each channel with two bytes that name the port."""
 
-    def __init__(self, sock: socket.socket, reader: io.BufferedReader, deadline: float) -> None:
+    def __init__(self, sock: socket.socket, deadline: float) -> None:
         self._sock = sock
-        self._reader = reader
         self._deadline = deadline
         self._frames = frame_buffer(self._receive, skip_utf8_validation=True)
         self._channels = {_DATA: bytearray(), _ERROR: bytearray()}
@@ -70,7 +69,7 @@ class _Tunnel(io.RawIOBase):
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError
         self._sock.settimeout(left)
-        if not (data := self._reader.read1(size)):
+        if not (data := self._sock.recv(min(size, 1 << 16))):
             raise EOFError
         self._received += len(data)
         if self._received > MAX_BYTES:
@@ -83,18 +82,13 @@ def get_from_pod(client: Client, pod_path: str, port: int, path: str, timeout: f
     deadline = time.monotonic() + timeout
     headers = {
         "Accept": "*/*",  # the kubelet refuses a request for JSON
-        "Connection": "Upgrade",
         "Upgrade": "websocket",
         "Sec-WebSocket-Version": "13",
         "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
         "Sec-WebSocket-Protocol": "v4.channel.k8s.io",
     }
-    with client.stream("GET", f"{pod_path}/portforward?ports={port}", headers=headers, timeout=timeout) as response:
-        if response.status != 101:
-            raise ClusterError("the port-forward was not upgraded: a proxy on the way may not carry websockets")
-        # The first frames may already be in the buffer that the headers were read through.
-        upgraded: Any = response
-        tunnel = _Tunnel(upgraded.connection.sock, upgraded._fp.fp, deadline)
+    with client.upgrade(f"{pod_path}/portforward?ports={port}", headers, timeout) as sock:
+        tunnel = _Tunnel(sock, deadline)
         try:
             tunnel.send(bytes([_DATA]) + f"GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
             answer = http.client.HTTPResponse(cast(socket.socket, tunnel))

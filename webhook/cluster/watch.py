@@ -102,11 +102,9 @@ class Watch(Generic[T]):
                     self._watch(self._version)
                 continue
             except ClusterError as error:
-                # "Too large" means a server behind our version, as after etcd is restored from a backup.
-                expired = error.status == 410 or "too large resource version" in str(error).lower()
-                if expired:
+                if error.expired:
                     self._version = None
-                if not expired or self._backoff > FIRST_BACKOFF:  # A single expiry is routine.
+                if not error.expired or self._backoff > FIRST_BACKOFF:  # A single expiry is routine.
                     self._fail(str(error))
                 wait = min(error.retry_after or 0, MAX_RETRY_AFTER)
             except Exception as error:  # A callback failed, so its state may lack a change.
@@ -143,7 +141,7 @@ class Watch(Generic[T]):
         }
         query.pop("limit", None)
         started = time.monotonic()
-        with self._client.stream("GET", self._path, query=query, timeout=self._idle_timeout) as response:
+        with self._client.stream(self._path, query, self._idle_timeout) as response:
             self._response = response
             if self._stopped.is_set():
                 return
@@ -176,6 +174,8 @@ class Watch(Generic[T]):
             event = msgspec.json.decode(line, type=_Event)
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=Status)
+                if status.code != 429:  # The same version may fail for ever, as at an event that cannot be decoded.
+                    self._version = None
                 # Versions in the message would make each expiry look like a new failure.
                 message = "the resource version has expired" if status.code == 410 else status.message
                 raise ClusterError(f"watch {self._path}: {status.code} {message}", status.code)

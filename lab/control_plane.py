@@ -5,8 +5,6 @@ Service to the API server. By hand: `python -m lab.control_plane [--controllers]
 """
 
 import argparse
-import datetime
-import ipaddress
 import json
 import secrets
 import signal
@@ -21,11 +19,9 @@ from pathlib import Path
 from typing import Self
 
 import httpx2
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from lab.tools import bin_dir
+from webhook.service import certs
 
 CONTROLLERS = ("deployment", "replicaset", "job", "serviceaccount", "namespace", "garbagecollector")
 START_TIMEOUT = 90
@@ -49,7 +45,7 @@ class ControlPlane:
         with ExitStack() as stack:
             self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podqos-control-plane-")))
             self.kubeconfig = self.dir / "kubeconfig"
-            self.ca_file = self.dir / "apiserver.crt"
+            self.ca_file = self.dir / "ca.crt"
             self.port, etcd_port, peer_port = free_ports(3)
             self.url = f"https://127.0.0.1:{self.port}"
             self._etcd_url = f"http://127.0.0.1:{etcd_port}"
@@ -131,13 +127,13 @@ class ControlPlane:
             f"--secure-port={self.port}",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            f"--tls-cert-file={self.ca_file}",
-            f"--tls-private-key-file={self.dir / 'apiserver.key'}",
+            f"--tls-cert-file={self.dir / 'tls.crt'}",
+            f"--tls-private-key-file={self.dir / 'tls.key'}",
             f"--token-auth-file={self.dir / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
-            f"--service-account-key-file={self.dir / 'service-account.key'}",
-            f"--service-account-signing-key-file={self.dir / 'service-account.key'}",
+            f"--service-account-key-file={self.dir / 'tls.crt'}",
+            f"--service-account-signing-key-file={self.dir / 'tls.key'}",
             "--service-cluster-ip-range=127.96.0.0/16",
             # With etcd 3.4.16 the cache never learns that it is fresh: "Too large resource version".
             "--watch-cache=false",
@@ -173,8 +169,7 @@ class ControlPlane:
         return "\n".join(f"{program}: {line}" for line in lines[-5:])
 
     def _write_credentials(self) -> None:
-        _write_key(self.dir / "service-account.key")
-        self.ca_file.write_bytes(_self_signed(_write_key(self.dir / "apiserver.key")))
+        certs.write(self.dir, *certs.self_made(certs.LOOPBACK))
         (self.dir / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         config = {
             "apiVersion": "v1",
@@ -197,26 +192,6 @@ def free_ports(count: int) -> list[int]:
 def _kill(process: subprocess.Popen[bytes]) -> None:
     process.kill()  # The state is throwaway, and a graceful stop waits for open watches.
     process.wait()
-
-
-def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
-    pem, traditional = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-    path.write_bytes(key.private_bytes(pem, traditional, serialization.NoEncryption()))
-    return key
-
-
-def _self_signed(key: ec.EllipticCurvePrivateKey) -> bytes:
-    name = x509.Name.from_rfc4514_string("CN=kube-apiserver")
-    now = datetime.datetime.now(datetime.UTC)
-    return (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(minutes=5))
-        .not_valid_after(now + datetime.timedelta(days=7))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-        .public_bytes(serialization.Encoding.PEM)
-    )
 
 
 def main() -> None:

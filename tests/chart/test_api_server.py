@@ -1,5 +1,6 @@
 """The chart on a real API server. It has no kubelet, so the webhook is always down."""
 
+import base64
 import json
 from contextlib import contextmanager
 
@@ -8,6 +9,10 @@ import pytest
 from lab.control_plane import ControlPlane
 from lab.webhook import eventually
 from tests.chart.rendering import HELM, VARIANTS, helm, render
+from webhook.admission.managed_tls import Managed, ManagedCertificate
+from webhook.cluster.client import Client
+from webhook.status.install import find_install, read_policy
+from webhook.status.restore import set_restore
 
 WITHOUT_CRD = {"Certificate", "Issuer", "PrometheusRule", "ServiceMonitor"}
 POD = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
@@ -96,3 +101,29 @@ def test_a_foreign_selector_term_does_not_stop_an_upgrade(plane, version):
     with installed(plane, {}, version) as run:
         plane.kubectl("patch", "mutatingwebhookconfiguration", "podqos", "--type=json", "-p", patch)
         run("upgrade", values={"webhook": {"namespaceSelector": {"matchExpressions": [term]}}})
+
+
+@pytest.mark.parametrize("version", HELM)
+def test_an_upgrade_undoes_a_restore(plane, version):
+    client = Client.connect(str(plane.kubeconfig))
+    with installed(plane, {}, version) as run:
+        install = find_install(client)
+        set_restore(client, install)
+        assert read_policy(client, install).enforcement == "restore"
+        run("upgrade", "--reuse-values", values={})
+        assert read_policy(client, install).enforcement == "admitted"
+
+
+def test_an_upgrade_keeps_the_webhooks_own_ca_until_it_brings_one(plane):
+    def bundle():
+        path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/podqos"
+        return base64.b64decode(plane.http.get(path).json()["webhooks"][0]["clientConfig"]["caBundle"]).decode()
+
+    settings = Managed("podqos", "podqos-tls", "podqos-webhook", "podqos", 86400)
+    with installed(plane, {}) as run:
+        ManagedCertificate(Client.connect(str(plane.kubeconfig)), settings)._reconcile()
+        own = bundle()
+        run("upgrade", values={"webhook": {"timeoutSeconds": 3}})
+        assert bundle() == own
+        run("upgrade", values={"tls": {"existingSecret": "mine", "caBundle": "my CA"}})
+        assert bundle() == "my CA"

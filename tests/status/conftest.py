@@ -1,104 +1,22 @@
-"""A real API server with an install's objects, whose port-forwards reach a loopback mock of the kubelet."""
-
-import json
-import subprocess
-
 import pytest
 
-from lab.control_plane import ControlPlane
+from lab.fake_install import CONFIGURATION, fake_install
 from lab.fake_node import FakeNode, container
-from lab.webhook import PODQOS, eventually
-from tests.status.kubelet import Kubelet
-
-POLICY = "apiVersion: podqos.io/v1alpha1\nkind: Policy\n# ours\ndefaults: {swap: {formula: kubelet}}\n"
-LABELS = {"app": "enforcer"}
-SPEC = {"containers": [{"name": "enforcer", "image": "podqos"}]}
-
-
-class Cluster:
-    policy = POLICY
-
-    def __init__(self, plane, kubelet):
-        self.plane, self.kubelet = plane, kubelet
-
-    def create(self, path, name, meta=None, **fields):
-        self.plane.http.post(path, json={"metadata": {"name": name, **(meta or {})}, **fields}).raise_for_status()
-
-    def patch(self, path, changes):
-        headers = {"Content-Type": "application/merge-patch+json"}
-        self.plane.http.patch(path, content=json.dumps(changes), headers=headers).raise_for_status()
-
-    def add_node(self, name, *, os="linux", phase="Running"):
-        status = {
-            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.kubelet.port}},
-        }
-        self.create("/api/v1/nodes", name, {"labels": {"kubernetes.io/os": os}}, status=status)
-        if phase:
-            self.create(
-                "/api/v1/namespaces/podqos/pods", f"on-{name}", {"labels": LABELS}, spec=SPEC | {"nodeName": name}
-            )
-            self.patch(f"/api/v1/namespaces/podqos/pods/on-{name}/status", {"status": {"phase": phase}})
-
-    def set_policy(self, text):
-        self.patch("/api/v1/namespaces/podqos/configmaps/policy", {"data": {"policy.yaml": text}})
-
-    def get_policy(self):
-        return self.plane.http.get("/api/v1/namespaces/podqos/configmaps/policy").json()["data"]["policy.yaml"]
-
-    def account(self, name, namespace, *rules):
-        """A kubeconfig that may do only this, in one namespace."""
-        kubectl, rbac = self.plane.kubectl, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
-        self.create(f"/api/v1/namespaces/{namespace}/serviceaccounts", name)
-        rules = [{"apiGroups": ["", "apps"], "resources": [what], "verbs": verbs.split()} for what, verbs in rules]
-        self.create(f"{rbac}/roles", name, rules=rules)
-        subjects = [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]
-        self.create(f"{rbac}/rolebindings", name, roleRef={"kind": "Role", "name": name}, subjects=subjects)
-        token = self.plane.http.post(f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token", json={})
-        config = json.loads(kubectl("config", "view", "--raw", "--flatten", "-ojson").stdout)
-        config["users"][0]["user"] = {"token": token.json()["status"]["token"]}
-        path = self.kubelet.folder / f"{name}.json"
-        path.write_text(json.dumps(config))
-        return path
-
-    def podqos(self, *args, kubeconfig=None, input=None):
-        command = [PODQOS, *args, "--kubeconfig", kubeconfig or self.plane.kubeconfig]
-        return subprocess.run(command, input=input, capture_output=True, text=True, timeout=90)
+from lab.webhook import eventually
 
 
 @pytest.fixture(scope="package")
-def installed(tmp_path_factory):
-    """With no controllers, so that nothing but the test makes or removes pods."""
-    flags = ["--kubelet-preferred-address-types=InternalIP"]
-    with ControlPlane(apiserver_flags=flags) as plane, Kubelet(tmp_path_factory.mktemp("kubelet")) as kubelet:
-        cluster = Cluster(plane, kubelet)
-        cluster.create("/api/v1/namespaces", "podqos")
-        cluster.create("/api/v1/namespaces", "team", {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}})
-        for namespace in ("podqos", "team", "default"):
-            plane.http.post(f"/api/v1/namespaces/{namespace}/serviceaccounts", json={"metadata": {"name": "default"}})
-        cluster.create("/api/v1/namespaces/podqos/configmaps", "policy")
-        spec = {"selector": {"matchLabels": LABELS}, "template": {"metadata": {"labels": LABELS}, "spec": SPEC}}
-        cluster.create("/apis/apps/v1/namespaces/podqos/daemonsets", "enforcer", spec=spec)
+def installed():
+    with fake_install() as cluster:
         yield cluster
 
 
 @pytest.fixture
 def cluster(installed):
-    """Its webhook configuration has no rules: `lab.webhook` registers one that answers."""
-    configurations = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-    annotations = {"podqos.io/policy-configmap": "policy", "podqos.io/enforcer-daemonset": "enforcer"}
-    hook = {
-        "name": "mutate.podqos.io",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "clientConfig": {"service": {"namespace": "podqos", "name": "webhook"}},
-    }
-    meta = {"labels": {"podqos.io/install": "true"}, "annotations": annotations}
-    installed.create(configurations, "install", meta, webhooks=[hook])
-    installed.set_policy(POLICY)
+    installed.register()
     yield installed
     installed.kubelet.answers.clear()
-    for path in (f"{configurations}/install", "/api/v1/namespaces/podqos/pods?gracePeriodSeconds=0", "/api/v1/nodes"):
+    for path in (CONFIGURATION, "/api/v1/namespaces/podqos/pods?gracePeriodSeconds=0", "/api/v1/nodes"):
         installed.plane.http.delete(path)
     eventually(lambda: not installed.plane.http.get("/api/v1/namespaces/podqos/pods").json()["items"])
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.status.kubelet import report_of
+from lab.fake_kubelet import report_of
 from webhook.manifests.policy_file import parse_policy
 from webhook.status.restore import BARE_POLICY, NUDGE, restoring
 

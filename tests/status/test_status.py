@@ -2,11 +2,16 @@ import json
 
 import pytest
 
+from lab.fake_install import CONFIGURATION
+from lab.fake_kubelet import data, http, report_of
 from lab.fake_node import container
 from lab.webhook import Webhook
-from tests.status.kubelet import data, http, report_of
-
-CONFIGURATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/install"
+from webhook.cli.output import print_data
+from webhook.cli.surveys import print_survey_data
+from webhook.enforcer.report import node_report
+from webhook.status.install import Install
+from webhook.status.probe import WebhookCheck
+from webhook.status.survey import Survey
 
 
 @pytest.fixture
@@ -39,6 +44,18 @@ def test_clean_until_a_pod_is_missed(served, node, webhook):
     assert (elsewhere.returncode, json.loads(elsewhere.stdout)["nodes"][0]["pods"]) == (0, [])
 
 
+@pytest.mark.parametrize("format", ["json", "yaml"])
+@pytest.mark.parametrize("count", [0, 2])
+def test_printing_a_node_at_a_time_gives_the_same_document(node, capsysbinary, format, count):
+    nodes = [node_report(node.run(), node.enforcer.cgroups) for _ in range(count)]
+    survey = Survey(install=Install("a", "b", "c"), webhook=WebhookCheck("ok", '\n  "nodes": ['), nodes=nodes)
+    capsysbinary.readouterr()
+    print_data(survey, format)
+    whole = capsysbinary.readouterr().out
+    print_survey_data(survey, format)
+    assert capsysbinary.readouterr().out == whole
+
+
 def test_each_silent_node_is_named_with_its_cause(served):
     answers = {
         "refused": ([b"\1connection refused"], "connection refused"),
@@ -65,6 +82,27 @@ def test_each_silent_node_is_named_with_its_cause(served):
     assert [cause for name, cause in causes.items() if expected[name] not in cause] == []
     assert served.podqos("status", "--node=refused").returncode == 2
     assert "no enforcer runs on a node named typo" in served.podqos("status", "--node=typo").stderr
+
+
+def test_a_node_that_the_daemonset_avoids_is_only_a_note(served, webhook, request):
+    term = {"matchExpressions": [{"key": "virtual", "operator": "DoesNotExist"}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+    def place(affinity):
+        changes = {"spec": {"template": {"spec": {"affinity": affinity}}}}
+        served.patch("/apis/apps/v1/namespaces/podqos/daemonsets/enforcer", changes)
+
+    def tainted(key):
+        return {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}
+
+    place(affinity)
+    request.addfinalizer(lambda: place(None))
+    served.add_node("virtual", phase=None, like={"metadata": {"labels": {"virtual": "yes"}}})
+    served.add_node("tainted", phase=None, like=tainted("dedicated"))
+    result = served.podqos("status")
+    assert (result.returncode, "without an enforcer: tainted, virtual" in result.stdout) == (0, True)
+    served.add_node("cordoned", phase=None, like=tainted("node.kubernetes.io/unschedulable"))
+    assert [each["node"] for each in json.loads(served.podqos("status", "-ojson").stdout)["unanswered"]] == ["cordoned"]
 
 
 def test_a_stale_or_broken_policy_is_a_problem(served):

@@ -73,6 +73,7 @@ class ManagedCertificate:
                 _log.info("serving a new certificate", expires=self.value.expiry.isoformat())
             step = next_step(seen.state, seen.bundles, self._wanted, now)
             if step is None:
+                seen.disown()
                 if seen.problem:
                     raise seen.problem
                 return

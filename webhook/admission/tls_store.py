@@ -8,6 +8,7 @@ import msgspec
 
 from webhook.admission.rotation import Retired, State
 from webhook.cluster.client import Client, ClusterError
+from webhook.cluster.ownership import disown
 from webhook.service import certs
 from webhook.service.certs import KeyPair
 
@@ -88,8 +89,13 @@ class Snapshot:
                 kind = "application/json-patch+json"
                 self._client.request("PATCH", path, body=patch, content_type=kind, timeout=TIMEOUT)
 
+    def disown(self) -> None:
+        """So that the chart can later set a caBundle of the user's own."""
+        for path, configuration in self._configurations.items():
+            disown(self._client, path, configuration["metadata"], TIMEOUT)
+
     def _get(self, path: str) -> Any:
-        return msgspec.json.decode(self._client.request("GET", path, timeout=TIMEOUT))
+        return self._client.get(path, dict, timeout=TIMEOUT)
 
 
 def _bundles(configuration: Any) -> list[bytes]:

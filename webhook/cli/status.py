@@ -37,7 +37,7 @@ def status(
         survey = take_survey(
             client, namespace=namespace or None, node=node or None, intruders=intruders, timeout=timeout, progress=show
         )
-    print_data(survey, output) if as_data else surveys.print_survey(survey, wide=output == "wide")
+    surveys.print_survey_data(survey, output) if as_data else surveys.print_survey(survey, wide=output == "wide")
     if not survey.nodes:
         raise ValueError("no enforcer answered")
     raise typer.Exit(int(not survey.clean))

@@ -1,9 +1,12 @@
-"""A cluster's status as text."""
+"""A cluster's status as text or as data."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from webhook.cli.output import paint, print_table
+import msgspec
+
+from webhook.cli.output import paint, print_data, print_table
 from webhook.core.quantity import approximate_bytes
 from webhook.core.status import ContainerReport, Intruders, NodeReport, Setting
 from webhook.core.text import printable
@@ -18,10 +21,39 @@ def print_webhook(check: WebhookCheck) -> None:
     print(printable(f"Webhook: {_WEBHOOK[check.state]} ({check.detail})"))
 
 
+def print_survey_data(survey: Survey, format: str) -> None:
+    """As `print_data`, a node at a time: the whole document would take several times the memory of the rest."""
+    write = sys.stdout.buffer.write
+    rest = msgspec.to_builtins(msgspec.structs.replace(survey, nodes=[]))
+    if not survey.nodes:
+        print_data(rest, format)
+    elif format == "yaml":
+        for key, value in rest.items():
+            if key != "nodes":
+                print_data({key: value}, format)
+                continue
+            write(b"nodes:\n")
+            for node in survey.nodes:
+                print_data([node], format)
+    else:
+        head, key, tail = _json(rest).partition(b'\n  "nodes": [')
+        write(head + key)
+        for index, node in enumerate(survey.nodes):
+            write((b"," if index else b"") + (b"\n" + _json(node)).replace(b"\n", b"\n    "))
+        write(b"\n  " + tail + b"\n")
+
+
+def _json(data: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(data))
+
+
 def print_survey(survey: Survey, *, wide: bool) -> None:
     install = survey.install
     print(printable(f"Policy: {survey.policy_hash or 'unknown'} (ConfigMap {install.namespace}/{install.configmap})"))
     print_webhook(survey.webhook)
+    if survey.replicas:
+        reached = sum(replica.state == "ok" for replica in survey.replicas)
+        print(f"Webhook replicas that answered: {reached} of {len(survey.replicas)}")
     _print_remarks("", survey.problems, survey.notes)
     for node in survey.nodes:
         _print_node(node, wide=wide)

@@ -1,72 +1,29 @@
-"""An install's enforcer pods, and asking them."""
+"""An install's enforcers: where they run, where they should, and asking one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import DECODE_ERRORS, ClusterError
 from webhook.cluster.portforward import get_from_pod
-from webhook.core.objects import Model, NodeAffinity, ObjectMeta, Requirement
+from webhook.core.nodes import ASSUMED_SHAPE, NodeIndex, NodeInfo, required_terms
+from webhook.core.objects import LabelSelector, Model, Node, Pod, PodSpec
 from webhook.core.status import STATUS_PORT
 from webhook.status.install import Install, path_of
+from webhook.status.pods import select_pods
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]
 
-AT_ONCE = 32
-_OPERATORS = {
-    "In": "{key} in ({values})",
-    "NotIn": "{key} notin ({values})",
-    "Exists": "{key}",
-    "DoesNotExist": "!{key}",
-}
-
-
-class _Affinity(Model):
-    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
-
-
-class _PodSpec(Model):
-    node_name: str = ""
-    node_selector: dict[str, str] = field(default_factory=dict)
-    affinity: _Affinity = field(default_factory=_Affinity)
-
-
-class _Waiting(Model):
-    reason: str = ""
-
-
-class _State(Model):
-    waiting: _Waiting | None = None
-
-
-class _ContainerStatus(Model):
-    state: _State = field(default_factory=_State)
-
-
-class _PodStatus(Model):
-    phase: str = "Pending"
-    container_statuses: list[_ContainerStatus] = field(default_factory=list)
-
-
-class _Pod(Model):
-    metadata: ObjectMeta
-    spec: _PodSpec
-    status: _PodStatus = field(default_factory=_PodStatus)
-
-
-class _Selector(Model):
-    match_labels: dict[str, str] = field(default_factory=dict)
-    match_expressions: list[Requirement] = field(default_factory=list)
+_CONDITION_TAINTS = "node.kubernetes.io/"  # they tell of a node's health, not of the operator's choice
 
 
 class _DaemonSetSpec(Model):
-    selector: _Selector
-    template: _Pod
+    selector: LabelSelector
+    template: Pod
 
 
 class _DaemonSetStatus(Model):
@@ -88,44 +45,32 @@ class EnforcerPod(Struct, frozen=True):
 class Enforcers(Struct):
     pods: list[EnforcerPod]  # one a node
     desired: int
-    node_selector: dict[str, str]
+    template: PodSpec
+
+    def belong_on(self, node: Node) -> bool:
+        taints = frozenset(each for each in node.spec.taints or () if not each.key.startswith(_CONDITION_TAINTS))
+        alone = NodeIndex([NodeInfo(node.metadata.name or "", ASSUMED_SHAPE, node.metadata.labels or {}, taints)])
+        return bool(alone.selected(self.template) & ~alone.untolerated(self.template))
 
 
 def find_enforcers(client: Client, install: Install) -> Enforcers:
     daemonset = client.get(path_of(install.namespace, "daemonsets", install.daemonset, api="/apis/apps/v1"), _DaemonSet)
-    query = {"labelSelector": _selector(daemonset.spec.selector)}
-    pods = client.list(path_of(install.namespace, "pods"), _Pod, query=query)
-    by_node = {}
-    # During a roll-out a node can have two. The last one stays: running, and not on its way out.
-    for pod in sorted(pods, key=lambda pod: (not _not_running(pod), not pod.metadata.deletion_timestamp)):
+    found = []
+    for pod in select_pods(client, install.namespace, daemonset.spec.selector):
         name, owner = pod.metadata.name or "", pod.metadata.controller
-        if (node := _node(pod)) and (owner is None or (owner.kind, owner.name) == ("DaemonSet", install.daemonset)):
-            by_node[node] = EnforcerPod(node, name, path_of(install.namespace, "pods", name), _not_running(pod))
-    return Enforcers(
-        [by_node[node] for node in sorted(by_node)],
-        daemonset.status.desired_number_scheduled,
-        daemonset.spec.template.spec.node_selector,
-    )
+        ours = owner is None or (owner.kind, owner.name) == ("DaemonSet", install.daemonset)
+        if ours and (node := _node(pod.spec)):
+            enforcer = EnforcerPod(node, name, path_of(install.namespace, "pods", name), pod.not_running)
+            found.append(((node, not pod.not_running, not pod.metadata.deletion_timestamp), enforcer))
+    # During a roll-out a node can have two. The last one stays: running, and not on its way out.
+    by_node = {enforcer.node: enforcer for _, enforcer in sorted(found, key=lambda each: each[0])}
+    return Enforcers(list(by_node.values()), daemonset.status.desired_number_scheduled, daemonset.spec.template.spec)
 
 
-def _selector(selector: _Selector) -> str:
-    terms = [f"{key}={value}" for key, value in selector.match_labels.items()]
-    for each in selector.match_expressions:
-        terms.append(_OPERATORS[each.operator].format(key=each.key, values=",".join(each.values or ())))
-    return ",".join(terms)
-
-
-def _node(pod: _Pod) -> str:
+def _node(spec: PodSpec) -> str:
     """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
-    required = pod.spec.affinity.node_affinity.required
-    terms = (required and required.node_selector_terms) or ()
-    names = (name for term in terms for each in term.match_fields or () for name in each.values or ())
-    return pod.spec.node_name or next(names, "")
-
-
-def _not_running(pod: _Pod) -> str | None:
-    waiting = (each.state.waiting.reason for each in pod.status.container_statuses if each.state.waiting)
-    return next(waiting, None) or (None if pod.status.phase == "Running" else pod.status.phase)
+    fields = (each for term in required_terms(spec) or () for each in term.match_fields or ())
+    return spec.node_name or next((name for each in fields for name in each.values or ()), "")
 
 
 def ask(client: Client, pod: EnforcerPod, path: str, type: type[T], timeout: float) -> T:
@@ -135,21 +80,3 @@ def ask(client: Client, pod: EnforcerPod, path: str, type: type[T], timeout: flo
         return msgspec.json.decode(get_from_pod(client, pod.path, STATUS_PORT, path, timeout), type=type)
     except DECODE_ERRORS as error:
         raise ClusterError(f"cannot read its report, which may be another release's: {error}") from error
-
-
-def for_each(
-    pods: Sequence[EnforcerPod], job: Callable[[EnforcerPod], T]
-) -> Iterator[tuple[EnforcerPod, T | ClusterError]]:
-    """Results as they come."""
-
-    def attempt(pod: EnforcerPod) -> tuple[EnforcerPod, T | ClusterError]:
-        try:
-            return pod, job(pod)
-        except ClusterError as error:
-            return pod, error
-
-    pool = ThreadPoolExecutor(AT_ONCE)
-    try:
-        yield from (future.result() for future in as_completed([pool.submit(attempt, pod) for pod in pods]))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C should not wait for every node's turn

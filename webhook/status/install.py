@@ -23,6 +23,7 @@ class Install(Struct, frozen=True):
     namespace: str
     configmap: str
     daemonset: str
+    service: str = ""
 
     @property
     def configmap_path(self) -> str:
@@ -36,6 +37,7 @@ class ConfigMap(Model):
 
 class _Service(Model):
     namespace: str
+    name: str
 
 
 class _ClientConfig(Model):
@@ -74,7 +76,7 @@ def _read(configuration: _Configuration) -> Install:
     if not (service and configmap and daemonset):
         needs = f"a Service and the annotations {' and '.join(_ANNOTATIONS)}"
         raise ValueError(f"MutatingWebhookConfiguration {meta.name} is labelled {LABEL}, so it needs {needs}")
-    return Install(service.namespace, configmap, daemonset)
+    return Install(service.namespace, configmap, daemonset, service.name)
 
 
 def read_policy(client: Client, install: Install) -> Policy:

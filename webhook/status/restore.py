@@ -8,11 +8,13 @@ from datetime import UTC, datetime
 
 from webhook.cluster.client import Client
 from webhook.cluster.errors import ClusterError
+from webhook.cluster.ownership import disown
 from webhook.core.status import NodeReport
 from webhook.manifests.policy_file import parse_policy
 from webhook.manifests.reader import read_mapping
-from webhook.status.enforcers import EnforcerPod, Progress, ask, find_enforcers, for_each
+from webhook.status.enforcers import EnforcerPod, Progress, ask, find_enforcers
 from webhook.status.install import POLICY_KEY, ConfigMap, Install
+from webhook.status.pods import for_each
 
 POLL_SECONDS = 1.0
 NUDGE_SECONDS = 10.0  # the kubelet may see the first nudge before it sees the ConfigMap change
@@ -44,8 +46,10 @@ def set_restore(client: Client, install: Install) -> bool:
         configmap = client.get(install.configmap_path, ConfigMap)
         text = restoring(configmap.data.get(POLICY_KEY, ""))
         unchanged = {"resourceVersion": configmap.metadata.resource_version}
+        changes = {"metadata": unchanged, "data": {POLICY_KEY: text or BARE_POLICY}}
         try:
-            client.patch(install.configmap_path, {"metadata": unchanged, "data": {POLICY_KEY: text or BARE_POLICY}})
+            written = json.loads(client.patch(install.configmap_path, changes))
+            disown(client, install.configmap_path, written["metadata"])
             return text is not None
         except ClusterError as error:
             if error.status != 409 or not retries:

@@ -1,23 +1,27 @@
 """Everything that `podqos status` shows."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
 from msgspec import field
 
-from webhook.cluster.client import Client
+from webhook.cluster.client import METADATA_ONLY, Client
 from webhook.cluster.errors import ClusterError
-from webhook.core.labels import has_labels
+from webhook.core.objects import Node
 from webhook.core.policy import Policy
-from webhook.core.status import Intruders, NodeReport, Report, State
-from webhook.status.enforcers import EnforcerPod, Enforcers, Progress, ask, find_enforcers, for_each
+from webhook.core.status import Intruders, NodeReport, Report, Setting, State
+from webhook.status.enforcers import EnforcerPod, Enforcers, Progress, ask, find_enforcers
 from webhook.status.install import Install, find_install, read_policy
+from webhook.status.pods import for_each
 from webhook.status.probe import Named, WebhookCheck, check_webhook
+from webhook.status.replicas import Replica, ask_replicas
 
 # `observing` and `yielded` differ from what is wanted too, but by the operator's choice.
 DIFFERENCES: tuple[State, ...] = ("missed", "pending", "contested", "unsupported")
 _MOST_PROBES = 5
+_NODES = "/api/v1/nodes"
 
 
 class Silent(Report):
@@ -29,6 +33,7 @@ class Survey(Report, kw_only=True):
     install: Install
     policy_hash: str | None = None
     webhook: WebhookCheck
+    replicas: list[Replica] | None = None  # None if they could not be asked
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     nodes: list[NodeReport] = field(default_factory=list)
@@ -36,8 +41,7 @@ class Survey(Report, kw_only=True):
     intruders: dict[str, Intruders] | None = None  # by node
 
     def states(self) -> Iterator[State]:
-        containers = (container for node in self.nodes for pod in node.pods for container in pod.containers)
-        return (setting.state for container in containers for setting in container.settings)
+        return (setting.state for node in self.nodes for setting in _settings(node))
 
     @property
     def clean(self) -> bool:
@@ -60,12 +64,14 @@ def take_survey(
             problems += [f"the policy cannot be used: {line}" for line in str(error).split("\n")]
     namespaces = islice(_covered(client, install, policy or Policy(), namespace), _MOST_PROBES)
     survey = Survey(install=install, webhook=check_webhook(client, namespaces), problems=problems, notes=notes)
+    _add_replicas(survey, client, timeout)
     _add_bare_nodes(survey, client, enforcers, node)
 
     def visit(pod: EnforcerPod) -> tuple[NodeReport, Intruders | None]:
         report = ask(client, pod, "/status", NodeReport, timeout)
         report.node = pod.node  # the API server's word, so that one node cannot speak for another
         report.pods = [each for each in report.pods if namespace in (None, each.namespace)]
+        _share_texts(report)
         try:
             return report, ask(client, pod, "/intruders", Intruders, timeout) if intruders else None
         except ClusterError as error:
@@ -92,13 +98,23 @@ def take_survey(
     return survey
 
 
+def _share_texts(report: NodeReport) -> None:
+    """The same few reasons would otherwise be most of a large cluster's memory."""
+    for setting in _settings(report):
+        setting.name, setting.reason = sys.intern(setting.name), sys.intern(setting.reason)
+
+
+def _settings(report: NodeReport) -> Iterator[Setting]:
+    return (setting for pod in report.pods for container in pod.containers for setting in container.settings)
+
+
 def _covered(client: Client, install: Install, policy: Policy, first: str | None) -> Iterator[str]:
     """Namespaces that the webhook should act in, the likeliest to take the user's pod first."""
 
     def candidates() -> Iterator[str | None]:
         yield from (first, client.namespace, "default")
         with suppress(ClusterError):
-            yield from (each.metadata.name for each in client.list("/api/v1/namespaces", Named))
+            yield from (each.metadata.name for each in client.list("/api/v1/namespaces", Named, headers=METADATA_ONLY))
 
     seen = {install.namespace}
     for name in candidates():
@@ -107,27 +123,50 @@ def _covered(client: Client, install: Install, policy: Policy, first: str | None
             yield name
 
 
+def _add_replicas(survey: Survey, client: Client, timeout: float) -> None:
+    try:
+        survey.replicas = ask_replicas(client, survey.install, timeout)
+    except ClusterError as error:
+        survey.notes.append(f"webhook replicas are not checked one by one: {error}")
+        return
+    # If reviews arrive though the proxy reaches no replica, it is the proxy that is blocked.
+    reachable = survey.webhook.state != "ok" or any(replica.state == "ok" for replica in survey.replicas)
+    for replica in survey.replicas:
+        name, causes = f"webhook replica {replica.name}", "; ".join(replica.problems)
+        if replica.state == "notReady":  # it gets no reviews
+            survey.notes.append(f"{name} is not ready: {causes}")
+        elif replica.state == "unreachable":
+            (survey.problems if reachable else survey.notes).append(f"{name} cannot be reached: {causes}")
+        elif causes:
+            survey.problems.append(f"{name}: {causes}")
+
+
 def _add_bare_nodes(survey: Survey, client: Client, enforcers: Enforcers, only: str | None) -> None:
     served, left_out = {pod.node for pod in enforcers.pods}, []
     query = {"labelSelector": "kubernetes.io/os=linux"} | ({"fieldSelector": f"metadata.name={only}"} if only else {})
     try:
-        for node in client.list("/api/v1/nodes", Named, query=query):
+        # Whole Nodes are many times larger, and are needed only for the taints of those with no enforcer.
+        if all(node.metadata.name in served for node in client.list(_NODES, Named, query=query, headers=METADATA_ONLY)):
+            return
+        for node in client.list(_NODES, Node, query=query):
             if (name := node.metadata.name or "") in served:
                 continue
-            if has_labels(node.metadata.labels or {}, enforcers.node_selector):
+            if enforcers.belong_on(node):
                 survey.unanswered.append(Silent(name, "it has no enforcer pod"))
             else:
                 left_out.append(name)
     except ClusterError as error:
         survey.notes.append(f"nodes without an enforcer are not looked for: {error}")
     if left_out:
-        survey.notes.append(f"the DaemonSet's nodeSelector leaves these without an enforcer: {', '.join(left_out)}")
+        survey.notes.append(f"the DaemonSet's placement leaves these without an enforcer: {', '.join(left_out)}")
 
 
 def _compare_hashes(survey: Survey, wanted: str) -> None:
     survey.policy_hash = wanted
     differs = f"not the ConfigMap's {wanted}; a change takes a minute or two to reach a pod"
-    if survey.webhook.policy_hash not in (None, wanted):
+    stale = [replica for replica in survey.replicas or () if replica.policy_hash not in (None, wanted)]
+    survey.problems += [f"webhook replica {each.name} has policy {each.policy_hash}, {differs}" for each in stale]
+    if not stale and survey.webhook.policy_hash not in (None, wanted):
         survey.problems.append(f"the webhook has policy {survey.webhook.policy_hash}, {differs}")
     for report in survey.nodes:
         if report.policy_hash != wanted:

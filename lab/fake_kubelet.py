@@ -9,19 +9,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import msgspec
 from websocket import ABNF, frame_buffer
 
-from webhook.admission.tls import write_throwaway
 from webhook.enforcer.report import node_report
+from webhook.service import certs
 
 _GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
 
-def data(content):
+def data(content, size=500):
     """In several messages, as a kubelet sends it."""
-    return [b"\0" + content[start : start + 500] for start in range(0, len(content), 500)]
+    return [b"\0" + content[start : start + size] for start in range(0, len(content), size)]
 
 
-def http(body, status=200):
-    return data(f"HTTP/1.0 {status} X\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+def http(body, status=200, size=500):
+    return data(f"HTTP/1.0 {status} X\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body, size)
 
 
 def report_of(node):
@@ -30,6 +30,7 @@ def report_of(node):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self):
         if self.headers["Accept"] != "*/*":
@@ -58,11 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
 class Kubelet(ThreadingHTTPServer):
     """`answers` holds, for each pod, a function from a path to messages, or to None for silence."""
 
+    request_queue_size = 128
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(*write_throwaway(folder, "127.0.0.1"))
-        self.socket = tls.wrap_socket(self.socket, server_side=True)
+        tls.load_cert_chain(*certs.write(folder, *certs.self_made(certs.LOOPBACK)))
+        self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.folder, self.port, self.answers = folder, self.server_address[1], {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

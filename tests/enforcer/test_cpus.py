@@ -63,19 +63,28 @@ def test_a_pin_keeps_others_off_until_its_pod_ends(tmp_path, version):
     assert node.read("system.slice", "cpus") == node.read(others[3], "cpus") == "0-7"
 
 
+def restart_when(operator, code):
+    rule = {"action": "Restart", "exitCodes": {"operator": operator, "values": [code]}}
+    return {"restartPolicy": "Never", "restartPolicyRules": [rule]}
+
+
 @pytest.mark.parametrize(
     ("pods", "own", "code", "kept"),
     [
-        ("Always", None, 0, True),
-        ("OnFailure", None, 1, True),
-        ("OnFailure", None, 0, False),
-        ("Never", None, 1, False),
-        ("Never", "OnFailure", 1, True),
-        ("Always", "Never", 1, False),
+        ("Always", {}, 0, True),
+        ("OnFailure", {}, 1, True),
+        ("OnFailure", {}, 0, False),
+        ("Never", {}, 1, False),
+        ("Never", {"restartPolicy": "OnFailure"}, 1, True),
+        ("Always", {"restartPolicy": "Never"}, 1, False),
+        ("Never", restart_when("In", 42), 42, True),
+        ("Never", restart_when("In", 42), 1, False),
+        ("Never", restart_when("NotIn", 42), 1, True),
+        ("Never", restart_when("NotIn", 42), 42, False),
     ],
 )
 def test_a_pin_is_kept_only_for_a_container_that_will_restart(node, pods, own, code, kept):
-    pod = node.add_pod("p", container(cpu="2/2") | {"restartPolicy": own}, container("side"), asks=DEDICATED)
+    pod = node.add_pod("p", container(cpu="2/2") | own, container("side"), asks=DEDICATED)
     pod["spec"]["restartPolicy"] = pods
     node.run()
     shutil.rmtree(node.memory / node.cgroups["p/app"])

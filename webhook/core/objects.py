@@ -54,10 +54,20 @@ class ContainerPort(Model):
     protocol: str | None = None
 
 
+class ExitCodes(Model):
+    operator: str = ""
+    values: list[int] | None = None
+
+
+class ContainerRestartRule(Model):
+    exit_codes: ExitCodes | None = None
+
+
 class Container(Model):
     name: str = ""
     resources: ResourceRequirements | None = None
     restart_policy: str | None = None
+    restart_policy_rules: list[ContainerRestartRule] | None = None
     ports: list[ContainerPort] | None = None
 
 

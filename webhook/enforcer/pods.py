@@ -140,10 +140,12 @@ def _has_ended(pod: NodePod, container: ContainerDecision, status: ContainerStat
     role = container.resources.role
     if not (status and status.state.terminated) or role == "sidecar":
         return False
-    own = {each.name: each.restart_policy for each in (*(pod.spec.init_containers or ()), *(pod.spec.containers or ()))}
-    policy = own.get(status.name) or pod.spec.restart_policy
-    succeeded = status.state.terminated.exit_code == 0
-    return policy == "Never" or (succeeded and (policy == "OnFailure" or role == "init container"))
+    own = ((pod.spec.containers if role == "container" else pod.spec.init_containers) or [])[container.resources.index]
+    code, policy = status.state.terminated.exit_code, own.restart_policy or pod.spec.restart_policy
+    for rule in own.restart_policy_rules or ():  # every action restarts the container
+        if rule.exit_codes and (code in (rule.exit_codes.values or ())) == (rule.exit_codes.operator == "In"):
+            return False
+    return policy == "Never" or (code == 0 and (policy == "OnFailure" or role == "init container"))
 
 
 def _differs(claim: ContainerRecord, container: ContainerDecision) -> bool:

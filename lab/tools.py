@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("PODQOS_TEST_KUBERNETES", "1.34.3")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from lab.tools import KUBERNETES_VERSION
 from lab.webhook import BYPASS, Webhook, eventually
 from tests.admission.builders import (
     CLASS,
@@ -21,6 +22,7 @@ from tests.admission.builders import (
     workload,
 )
 from tests.admission.injector import injector, with_sidecar
+from webhook.core.defaulting import parse_version
 from webhook.core.quantity import parse_bytes
 
 RANGES = {
@@ -35,6 +37,7 @@ RANGES = {
     "granted-odd": [{"type": "Container", "max": {"memory": "1Pi"}, "maxLimitRequestRatio": {"memory": "4.009"}}],
 }
 NAMESPACES = ["granted", "granted-live", "granted-stored", "ungranted", "strict", *RANGES]
+VERSION = parse_version(KUBERNETES_VERSION)
 ORDERS = ["before", "after"]
 
 
@@ -135,6 +138,8 @@ def test_an_injected_sidecar_changes_the_class(plane, order):
     ],
 )
 def test_a_soft_limit_stops_at_each_bound(plane, order, namespace, spec, alone, beside_sidecar):
+    if spec and VERSION < (1, 32):
+        pytest.skip("this API server has no pod-level resources")
     manifest = pod(annotations=SOFT, **spec)
     admitted = admit(plane, namespace, with_sidecar(manifest, order, container("proxy")) if order else manifest)
     assert parse_bytes(limit_of(admitted)) == parse_bytes(beside_sidecar if order else alone)
@@ -167,6 +172,7 @@ def test_absurd_figures_stop_no_watch_and_hide_no_bound(plane):
         plane.http.delete("/api/v1/nodes/absurd")
 
 
+@pytest.mark.skipif(VERSION < (1, 33), reason="this API server's Nodes have no swap")
 def test_swap_is_in_bytes_while_nodes_agree_and_otherwise_a_range(plane):
     def add_node(name, swap):
         status = {"capacity": {"memory": "8Gi", "cpu": "4"}, "nodeInfo": {"swap": {"capacity": swap}}}

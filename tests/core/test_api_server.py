@@ -7,8 +7,10 @@ import random
 import msgspec
 import pytest
 
+from lab.tools import KUBERNETES_VERSION
 from tests.core import generated
 from webhook.core.decide import Cluster, decide
+from webhook.core.defaulting import POD_LEVEL_ALPHA, parse_version
 from webhook.core.limitrange import read_bounds
 from webhook.core.objects import LimitRange, Pod
 from webhook.core.policy import Policy
@@ -18,10 +20,12 @@ from webhook.core.resources import InvalidPod
 POD_LEVEL = "spec.resources"
 
 
-def our_verdict(pod, limit_range):
+def our_verdict(pod, limit_range, version):
     ranges = {"test": read_bounds(msgspec.convert(limit_range, LimitRange))} if limit_range else {}
     try:
-        decision = decide(msgspec.convert(pod, Pod), "test", Policy(), Cluster(limit_ranges=ranges))
+        decision = decide(
+            msgspec.convert(pod, Pod), "test", Policy(), Cluster(parse_version(version), limit_ranges=ranges)
+        )
     except (InvalidPod, msgspec.ValidationError):
         return "rejected"
     holders = {each.name: each for each in decision.resources.containers} | {POD_LEVEL: decision.resources}
@@ -44,7 +48,7 @@ def their_verdict(response):
 
 
 def overflows(verdict):
-    """Past 8Ei the API server's checks wrap around and can let a bad pod through. podqos stays exact."""
+    """Past 8Ei the API server's checks wrap around, and can pass a bad pod or fail a good one. podqos stays exact."""
     sides = [side for holder in verdict[1].values() for side in holder]
     return any(milli > MAX_UNITS * 1000 for side in sides for milli in side.values())
 
@@ -54,7 +58,7 @@ def test_recorded_verdicts(shared_data):
     assert len(cases) == 600
     for case in cases:
         limit_range = case["limitRange"] and {"spec": {"limits": [{"type": "Container", **case["limitRange"]}]}}
-        verdict = our_verdict(case["pod"], limit_range)
+        verdict = our_verdict(case["pod"], limit_range, "1.34")
         if "rejected" in case:
             assert verdict == "rejected", case
         else:
@@ -89,15 +93,19 @@ def test_generated_pods(control_plane, new_namespace):
         path = new_namespace(limit_range)
         for _ in range(25 if path else 0):
             pod = generated.pod(rng)
+            if parse_version(KUBERNETES_VERSION) < POD_LEVEL_ALPHA:
+                pod["spec"].pop("resources", None)  # kubectl would refuse an unknown field
             # Like kubectl, leave non-ASCII text unescaped: the quantity parser sees the raw bytes.
             response = control_plane.http.post(
                 f"{path}/pods?dryRun=All",
                 content=msgspec.json.encode(pod),
                 headers={"Content-Type": "application/json"},
             )
-            ours, theirs = our_verdict(pod, limit_range), their_verdict(response)
+            ours, theirs = our_verdict(pod, limit_range, KUBERNETES_VERSION), their_verdict(response)
             verdicts.append(theirs if theirs == "rejected" else theirs[0])
-            if ours != theirs and not (ours == "rejected" and overflows(theirs)):
+            if ours != theirs and not (
+                "rejected" in (ours, theirs) and overflows(theirs if ours == "rejected" else ours)
+            ):
                 said = response.json()["message"] if theirs == "rejected" else theirs
                 bounds = limit_range and limit_range["spec"]
                 disagreements.append(f"{json.dumps(pod['spec'])}\n  under {bounds}\n  ours {ours}\n  theirs {said}")

@@ -53,3 +53,9 @@ def test_a_pod_request_is_summed_before_its_containers_are_rounded():
 def test_limit_range_defaults_reach_the_pod_level_request():
     bounds = [{"type": "Container", "defaultRequest": {"cpu": "3"}}]
     assert decided(container(), bounds=bounds, resources={"limits": {"memory": "1"}}).resources.requests["cpu"] == 3000
+
+
+def test_pod_level_resources_that_were_stored_count_before_they_are_on_by_default():
+    whole = {"cpu": "1", "memory": "1Gi"}
+    stored = decided(container(), resources={"requests": whole, "limits": whole}, version=(1, 33), stage="running")
+    assert stored.qos_class == "Guaranteed"

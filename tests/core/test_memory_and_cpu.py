@@ -91,3 +91,10 @@ def test_a_forged_negative_limit_in_the_decision_is_ignored():
     record["containers"][0] |= {"memoryLimitBytes": 200_000_000, "declaredMemoryLimitBytes": -1}
     decision = decided(WORKER, asks=SOFT["asks"] | {"decision": json.dumps(record)}, rules=SOFT["rules"])
     assert decision.containers[0].record() == decided(WORKER, **SOFT).containers[0].record()
+
+
+@pytest.mark.parametrize(("minor", "limit"), [(31, 12 * GI), (32, 2 * GI), (33, 2 * GI), (34, 2 * GI), (37, 2 * GI)])
+def test_a_pod_level_limit_that_a_feature_gate_may_keep_caps_a_soft_limit(minor, limit):
+    settings = {"asks": {"memory-limit": "soft"}, "rules": {"memory": {"maxLimit": "12Gi"}}, "version": (1, minor)}
+    decision = decided(container(memory="1Gi/1Gi"), resources={"limits": {"memory": "2Gi"}}, **settings)
+    assert decision.containers[0].limit.size == limit

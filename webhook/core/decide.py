@@ -12,6 +12,7 @@ from webhook.core.asks import Notice, read_asks
 from webhook.core.cpu import Cpus, decide_cpus
 from webhook.core.defaulting import (
     DEFAULT_VERSION,
+    POD_LEVEL_ALPHA,
     POD_LEVEL_FIXED,
     POD_LEVEL_SINCE,
     Version,
@@ -86,7 +87,10 @@ def decide(pod: Pod, namespace: str, policy: Policy, cluster: Cluster, stage: St
     spec, version = pod.spec, cluster.version
     annotations = (pod.metadata and pod.metadata.annotations) or {}
     ranges = None if cluster.limit_ranges is None or stage == "running" else cluster.limit_ranges.get(namespace, ())
-    resources = read_resources(spec, pod_level=version >= POD_LEVEL_SINCE)
+    if spec.resources is not None and version < POD_LEVEL_ALPHA:
+        spec = msgspec.structs.replace(spec, resources=None)
+    # A stored pod has the field only where it counts.
+    resources = read_resources(spec, pod_level=version >= POD_LEVEL_SINCE or stage == "running")
     if version < POD_LEVEL_FIXED:
         default_pod_level(resources, version, spec if stage == "manifest" else None)
     if stage == "manifest":

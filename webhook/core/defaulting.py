@@ -9,7 +9,8 @@ from webhook.core.text import quoted
 Version = tuple[int, int]
 
 DEFAULT_VERSION: Version = (1, 34)
-POD_LEVEL_SINCE: Version = (1, 34)  # before, the field is dropped
+POD_LEVEL_ALPHA: Version = (1, 32)  # before, there is no such field
+POD_LEVEL_SINCE: Version = (1, 34)  # before, it is dropped after admission, unless a feature gate is on
 POD_LEVEL_FIXED: Version = (1, 37)  # from here, defaults follow admission and an empty stanza is ignored
 SWAP_LIMIT_SINCE: Version = (1, 38)  # KEP-5359
 

@@ -91,8 +91,8 @@ def raise_limits(
     for container, limit, ask, declared, current in wishes:
         wanted = max(_granted(container, ask, declared, rules, notices), current)
         ceilings = [(wanted, "")]
-        if "memory" in pod.limits:
-            ceilings.append((pod.limits["memory"] // 1000, "the pod-level limit"))
+        if pod.memory_bound is not None:
+            ceilings.append((pod.memory_bound // 1000, "the pod-level limit"))
         for bounds in ranges or ():
             if not bounds.per_pod:
                 if (ceiling := memory_ceiling(bounds, container.requests.get("memory", 0))) is not None:

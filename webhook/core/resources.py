@@ -51,6 +51,7 @@ class PodResources(Struct, gc=False):
     limits: Amounts
     overhead: Amounts
     has_stanza: bool  # spec.resources is present, even if empty
+    memory_bound: int | None = None  # its memory limit, even where a feature gate that we cannot see decides on it
 
     def total_requests(self, name: str) -> int:
         return aggregate((c.role, c.requests.get(name, 0)) for c in self.containers)
@@ -92,6 +93,7 @@ def read_resources(spec: PodSpec, *, pod_level: bool) -> PodResources:
             pod.containers.append(container)
     if spec.resources is not None:
         requests, limits = _read(spec.resources, None, errors)
+        pod.memory_bound = limits.get("memory")
         if pod_level:
             pod.requests, pod.limits = requests, limits
     if spec.overhead:

@@ -1,7 +1,7 @@
 # Needs only make and Python 3.11 or later. PYTHON=... chooses the interpreter for a new .venv.
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
-BENCH ?= webhook enforcer audit planner
+BENCH ?= webhook endpoints enforcer audit planner status
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --no-compile
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \

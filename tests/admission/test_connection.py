@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 import uvicorn
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from uvicorn.server import ServerState
 
@@ -34,6 +34,15 @@ REQUESTS = {
     b"POST /other HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}": 404,
     b"GET /healthz HTTP/1.1\r\n\r\n": 200,
 }
+ODD_HEADERS = st.sampled_from(
+    [
+        b"Connection: upgrade\r\nUpgrade: websocket\r\n",
+        b"Content-Length: 1\r\n",
+        b"Expect: 100-continue\r\n",
+        b"Transfer-Encoding: gzip\r\n",
+        b"Connection: close\r\n",
+    ]
+)
 
 
 class Client:
@@ -63,6 +72,8 @@ def talk(*steps):
     async def run():
         client = Client()
         for step in steps:
+            if client.closed:
+                break
             if isinstance(step, bytes):
                 client.server.data_received(step)
             elif isinstance(step, int):
@@ -80,6 +91,14 @@ def test_requests_in_any_order_and_any_pieces_get_their_answers(requests):
     client = talk(*(data[at : at + size] for data, size in requests for at in range(0, len(data), size)))
     assert client.codes() == [REQUESTS[data] for data, _ in requests] and not client.closed
     assert client.received.count(REVIEWER.mutate(BODY)) == sum(BODY[1:] in data for data, _ in requests)
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(list(REQUESTS)), st.integers(0, 90), st.integers(0, 9), st.binary(max_size=9) | ODD_HEADERS)
+def test_a_damaged_request_gets_no_5xx_and_no_crash(data, at, cut, inserted):
+    if inserted.endswith(b"\r\n"):
+        at, cut = data.index(b"\n") + 1, 0
+    assert all(code < 500 for code in talk(data[:at] + inserted + data[at + cut :], GOOD, 31, 121).codes())
 
 
 @pytest.mark.parametrize("before", [b"", GOOD])

@@ -19,9 +19,10 @@ class Shelved(Struct, eq=False, gc=False):
     shelf: "Shelf"
     offset: int
     size: int
+    line: int  # of the first key, which most reports give for every workload
 
     def line_of(self, path: Sequence[str | int], base: Sequence[str | int] = ()) -> int:
-        return _fetch(self).line_of(path, base)
+        return _fetch(self).line_of(path, base) if path or base else self.line
 
 
 class Shelf:
@@ -45,7 +46,7 @@ class Shelf:
         if self._failed:
             return text
         self._end += len(data)
-        return Shelved(self, self._end - len(data), len(data))
+        return Shelved(self, self._end - len(data), len(data), text.line_of(()))
 
     def read(self, offset: int, size: int) -> bytes:
         return self._at(offset).read(size)

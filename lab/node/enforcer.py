@@ -52,6 +52,9 @@ class Enforcer:
     def running(self) -> bool:
         return self.node.run(f"systemctl is-active {UNIT}", check=False).returncode == 0
 
+    def pid(self) -> int:
+        return int(self.node.run(f"systemctl show --value -p MainPID {UNIT}").stdout)
+
     def stop(self) -> None:
         self.node.run(f"systemctl stop {UNIT} || [ $? = 5 ]")  # 5: there is no such unit
 

@@ -22,18 +22,24 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: hasattr(item, "callspec") and item.callspec.params.get("guest") == "v1")
 
 
-def _attach(names, cgroup):
+def _attach(names, wanted):
     for node in map(Node.attach, names.split(",")):
-        if node.settings.cgroup == cgroup:
+        if wanted.items() <= vars(node.settings).items():
             return node
-    pytest.fail(f"PODQOS_NODES={names} has no cgroup {cgroup} guest; add one, or deselect with -k 'not {cgroup}'")
+    flags = " ".join(f"--{name} {value}" for name, value in wanted.items())
+    pytest.fail(f"PODQOS_NODES={names} has no guest booted with {flags}; add one, or deselect these tests")
 
 
 @pytest.fixture(scope="session")
-def guest(request):
+def hardware():
+    return {"cores": 2}
+
+
+@pytest.fixture(scope="session")
+def guest(request, hardware):
     """The node as the last test left it. Prefer `node`."""
-    names = os.environ.get("PODQOS_NODES")
-    with _attach(names, request.param) if names else Node(cgroup=request.param) as node:
+    names, wanted = os.environ.get("PODQOS_NODES"), {"cgroup": request.param} | hardware
+    with _attach(names, wanted) if names else Node(**wanted) as node:
         yield node
 
 

@@ -34,7 +34,7 @@ def certs(
     print(f"Wrote {ca}, {certificate} and {key}, valid {days} days for {', '.join(hosts)}. Next:", file=sys.stderr)
     if service:
         print(f"kubectl -n {namespace} create secret tls {service}-own-tls --cert {certificate} --key {key}")
-        print(f"helm upgrade --install podqos charts/podqos -n {namespace} \\")
+        print(f"helm upgrade podqos charts/podqos -n {namespace} --reuse-values \\")
         print(f"  --set tls.existingSecret={service}-own-tls --set-file tls.caBundle={ca}")
     else:
         print(f"podqos serve --tls-cert {certificate} --tls-key {key}")

@@ -25,3 +25,16 @@ def podqos(tmp_path):
 
 def test_the_helm_command_that_certs_prints_keeps_the_releases_image_and_policy(podqos):
     assert "helm upgrade podqos charts/podqos -n ops --reuse-values" in podqos("certs --service hook -n ops").stdout
+
+
+def test_a_baseline_is_not_written_over_the_first_manifest_of_a_glob(podqos, tmp_path):
+    shutil.copy(tmp_path / "web.yaml", tmp_path / "api.yaml")
+    result = podqos("audit --write-baseline *.yaml")
+    assert (result.returncode, (tmp_path / "api.yaml").read_text()) == (2, (tmp_path / "web.yaml").read_text())
+    assert "--write-baseline would overwrite the manifest api.yaml" in result.stderr
+
+
+@pytest.mark.parametrize("old", ["", '{"version": 1, "findings": []}', "<<<<<<< HEAD\n{"])
+def test_an_older_baseline_is_replaced_even_if_it_is_damaged(podqos, tmp_path, old):
+    (tmp_path / "baseline.json").write_text(old)
+    assert podqos("audit web.yaml --write-baseline baseline.json").returncode == 0

@@ -53,6 +53,8 @@ def audit(
         raise ValueError("give either --baseline or --write-baseline")
     targets = audits.report_targets(report_files or ())
     audits.check_targets([*(path for _, path in targets), write_baseline], [*named, target.policy, baseline_file])
+    if write_baseline:
+        audits.check_new_baseline(write_baseline)
     accepted = baseline.load(baseline_file) if baseline_file else set()
     setting = read_setting(target, namespace, node)
     say(f"Assuming {setting.assumed}.")

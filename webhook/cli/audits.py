@@ -13,6 +13,7 @@ from webhook.audit.reports.report import Report, sentence, subject
 from webhook.cli import decisions
 from webhook.cli.audit import Format
 from webhook.cli.output import inert, paint, print_lists, print_table, say
+from webhook.manifests.reader import Document, read_paths
 
 _MOST_REMARKS = 20
 
@@ -34,6 +35,14 @@ def check_targets(written: Iterable[Path | None], read: Iterable[str | Path | No
         if (real := os.path.realpath(path)) in taken:
             raise ValueError(f"{path} would be overwritten: it is already an input or a report")
         taken.add(real)
+
+
+def check_new_baseline(path: Path) -> None:
+    """The shell turns `--write-baseline deploy/*.yaml` into a request to overwrite the first manifest."""
+    # Absolute, so that "-" is not standard input.
+    items = read_paths([str(path.absolute())], recursive=False, exclude=()) if path.is_file() else ()
+    if any(isinstance(item, Document) for item in items):
+        raise ValueError(f"--write-baseline would overwrite the manifest {path}; name a file such as baseline.json")
 
 
 def print_report(report: Report, format: str) -> None:

@@ -1,13 +1,17 @@
 """Everyday slips get a message that names the cause and its place, and cost the user nothing."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import typer
 
 from lab.webhook import PODQOS
+from webhook.cli.main import app
 
+COMMANDS = typer.main.get_command(app).commands
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -38,3 +42,18 @@ def test_a_baseline_is_not_written_over_the_first_manifest_of_a_glob(podqos, tmp
 def test_an_older_baseline_is_replaced_even_if_it_is_damaged(podqos, tmp_path, old):
     (tmp_path / "baseline.json").write_text(old)
     assert podqos("audit web.yaml --write-baseline baseline.json").returncode == 0
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_cuts_nothing_short_on_a_narrow_terminal(podqos, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "50")
+    shown = podqos(f"{command} --help").stdout
+    flags = [flag for each in COMMANDS[command].params for flag in each.opts if flag[0] == "-"] if command else COMMANDS
+    assert [flag for flag in flags if flag not in shown] == []
+    assert not re.search(r"…|[a-z]\.\.\.|<(bool|str|int range)>", shown)
+
+
+def test_a_bad_choice_is_one_plain_line(podqos):
+    result = podqos("preview web.yaml -o xml")
+    assert result.returncode == 2
+    assert "'--output': 'xml' is not one of 'table', 'wide', 'json', 'yaml'." in result.stderr

@@ -16,7 +16,8 @@ def audit(
     *,
     manifests: options.Manifests,
     namespace: Annotated[
-        str | None, Option("-n", "--namespace", help="For objects that name none; or the live namespace to audit.")
+        str | None,
+        Option("-n", "--namespace", metavar="NAME", help="For objects that name none; or the live namespace to audit."),
     ] = None,
     all_namespaces: Annotated[bool, Option("-A", "--all-namespaces", help="Audit every live namespace.")] = False,
     output: Annotated[Format, Option("-o", "--output", help="The format for stdout.")] = "table",

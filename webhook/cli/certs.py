@@ -12,8 +12,10 @@ def certs(
     folder: Annotated[Path, Argument(help="Where to write ca.crt, tls.crt and tls.key.")] = Path("podqos-tls"),
     host: Annotated[list[str] | None, Option(metavar="NAME", help="A further name or address. Repeatable.")] = None,
     service: Annotated[str | None, Option(metavar="NAME", help="For this Service instead of loopback.")] = None,
-    namespace: Annotated[str | None, Option("--namespace", "-n", metavar="NAME", help="The Service's.")] = None,
-    days: Annotated[int, Option(min=1, max=36500, help="How long it is valid.")] = 365,
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", metavar="NAME", help="The Service's namespace.")
+    ] = None,
+    days: Annotated[int, Option(min=1, max=36500, metavar="N", help="How long it is valid.")] = 365,
     force: Annotated[bool, Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Make a CA and a serving certificate, for development or for a Service. The CA's key is not kept."""

@@ -15,15 +15,21 @@ def enforce(
     observe: Annotated[bool, Option("--observe", help="Report, but write nothing.")] = False,
     restore: Annotated[bool, Option("--restore", help="Put back every original value, and exit.")] = False,
     nri: Annotated[bool, Option(help="Use the runtime's NRI socket, where there is one.")] = True,
-    node_name: Annotated[str | None, Option(envvar="NODE_NAME", help="Without it, the host name.")] = None,
+    node_name: Annotated[
+        str | None, Option(envvar="NODE_NAME", metavar="NAME", help="This node. Without it, the host name.")
+    ] = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     own_namespace: options.OwnNamespace = None,
     host_root: Annotated[Path, Option(metavar="FOLDER", help="Where the node's folders are mounted.")] = Path("/"),
     kubelet_dir: Annotated[Path, Option(metavar="FOLDER", help="The kubelet's --root-dir.")] = Path("/var/lib/kubelet"),
-    metrics_host: Annotated[str, Option(help="The address for /metrics, /healthz and /readyz.")] = "127.0.0.1",
-    metrics_port: Annotated[int, Option(min=0, max=65535)] = 9465,
-    status_port: Annotated[int, Option(min=0, max=65535, help="For /status, always on loopback.")] = 9466,
+    metrics_host: Annotated[
+        str, Option(metavar="ADDRESS", help="The address for /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1",
+    metrics_port: Annotated[int, Option(min=0, max=65535, metavar="PORT", help="The port for those.")] = 9465,
+    status_port: Annotated[
+        int, Option(min=0, max=65535, metavar="PORT", help="For /status, always on loopback.")
+    ] = 9466,
     log_level: options.LogLevel = "info",
 ) -> None:
     """Apply the policy to this node's cgroups. It runs as root on a Kubernetes node."""

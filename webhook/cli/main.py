@@ -7,9 +7,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from webhook import __version__
 from webhook.cli import audit, certs, enforce, plan, preview, restore, schema, serve, status
@@ -19,7 +20,19 @@ from webhook.core.text import printable
 # These keep most of what they build until they exit, so collecting garbage often would be a waste.
 _BATCH = ("preview", "audit", "plan")
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            error.message = error.message.removeprefix("Value error, ")  # pydantic's
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
+    rich_markup_mode=None,  # rich's tables cut long flags short, even at 80 columns
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -36,7 +49,7 @@ for command in (
     certs.certs,
     schema.schema,
 ):
-    app.command()(command)
+    app.command(short_help=(command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -11,9 +11,10 @@ from typer import Argument, Option
 
 from webhook.manifests.files import expand
 
-Namespace = Annotated[str | None, Option("-n", "--namespace", help="The namespace of objects that name none.")]
+Namespace = Annotated[str | None, Option("-n", "--namespace", metavar="NAME", help="For objects that name none.")]
 PolicyFile = Annotated[
-    Path | None, Option("--policy", envvar="PODQOS_POLICY", metavar="FILE", help="Without it, the built-in policy.")
+    Path | None,
+    Option("--policy", envvar="PODQOS_POLICY", metavar="FILE", help="The policy. Without it, the built-in one."),
 ]
 Output = Annotated[Literal["table", "wide", "json", "yaml"], Option("-o", "--output", help="The output format.")]
 
@@ -23,13 +24,14 @@ Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig cont
 
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], Option(envvar="PODQOS_LOG_LEVEL")]
 OwnNamespace = Annotated[
-    str | None, Option(envvar="PODQOS_NAMESPACE", help="The namespace that podqos runs in, which it leaves alone.")
+    str | None,
+    Option(envvar="PODQOS_NAMESPACE", metavar="NAME", help="The namespace that podqos runs in, which it leaves alone."),
 ]
 
 
 @dataclass
 class Manifests:
-    paths: Annotated[list[str] | None, Argument(metavar="[PATH]...", help="The same as -f.", show_default=False)] = None
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", help="The same as -f.", show_default=False)] = None
     files: Annotated[
         list[str] | None,
         Option("-f", "--filename", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable."),

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _Catalog = Annotated[
     Path | None, Option(metavar="FILE", help="Node types and prices, as CSV. Without it, the built-in catalog.")
 ]
-_Selector = Annotated[str, Option("-l", "--selector", help="Buy only types with these labels.", show_default=False)]
+_Selector = Annotated[
+    str, Option("-l", "--selector", metavar="SELECTOR", help="Buy only types with these labels.", show_default=False)
+]
 _MaxVcpus = Annotated[int | None, Option(min=1, metavar="N", help="Buy no larger type.")]
 _Zones = Annotated[str, Option(metavar="A,B,...", help="Buy nodes in these zones.", show_default=False)]
 _Burstable = Annotated[bool, Option("--burstable", help="Also buy types whose CPU runs on credits.")]

@@ -9,9 +9,15 @@ from webhook.cli import options
 
 
 def restore(
-    configmap: Annotated[str | None, Option(metavar="NAME", help="The policy's. Without it, the install's.")] = None,
-    daemonset: Annotated[str | None, Option(metavar="NAME", help="The enforcer's. Without it, the install's.")] = None,
-    namespace: Annotated[str | None, Option("-n", "--namespace", help="The namespace that podqos runs in.")] = None,
+    configmap: Annotated[
+        str | None, Option(metavar="NAME", help="The policy's ConfigMap. Without it, the install's.")
+    ] = None,
+    daemonset: Annotated[
+        str | None, Option(metavar="NAME", help="The enforcer's DaemonSet. Without it, the install's.")
+    ] = None,
+    namespace: Annotated[
+        str | None, Option("-n", "--namespace", metavar="NAME", help="The namespace that podqos runs in.")
+    ] = None,
     timeout: Annotated[float, Option(min=1, metavar="SECONDS", help="How long to wait for the nodes.")] = 240,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

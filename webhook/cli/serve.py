@@ -12,12 +12,12 @@ _DAY = 24 * 3600
 
 
 def serve(
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8443,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="PORT", help="0 picks a free one.")] = 8443,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Without it, a throwaway certificate.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's key.")] = None,
     managed_tls_secret: Annotated[
-        str | None, Option(metavar="NAME", help="Make and renew the certificate, in this Secret of the own namespace.")
+        str | None, Option(metavar="NAME", help="Make and renew the certificate, in this Secret of podqos's namespace.")
     ] = None,
     managed_tls_service: Annotated[str | None, Option(metavar="NAME", help="The Service that it is for.")] = None,
     managed_tls_webhooks: Annotated[
@@ -32,7 +32,9 @@ def serve(
     kubernetes_version: options.KubernetesVersion = None,
     own_namespace: options.OwnNamespace = None,
     dry_run_previews: Annotated[bool, Option(help="Answer a dry run with the decision in words.")] = True,
-    drain_seconds: Annotated[int, Option(min=0, help="How long to keep answering after SIGTERM.")] = 3,
+    drain_seconds: Annotated[
+        int, Option(min=0, metavar="SECONDS", help="How long to keep answering after SIGTERM.")
+    ] = 3,
     log_level: options.LogLevel = "info",
 ) -> None:
     """Run the admission webhook. It uses a cluster only in a pod, or when given --kubeconfig or --context."""

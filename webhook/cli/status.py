@@ -9,7 +9,9 @@ from webhook.cli import options
 
 
 def status(
-    namespace: Annotated[str | None, Option("-n", "--namespace", help="Only this namespace's pods.")] = None,
+    namespace: Annotated[
+        str | None, Option("-n", "--namespace", metavar="NAME", help="Only this namespace's pods.")
+    ] = None,
     node: Annotated[str | None, Option(metavar="NAME", help="Only this node.")] = None,
     output: options.Output = "table",
     intruders: Annotated[bool, Option("--intruders", help="List what else may run on exclusive CPUs.")] = False,

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+from lab.control_plane import ControlPlane
 from lab.webhook import PODQOS
 
 
@@ -25,3 +26,13 @@ def test_preview_uses_the_clusters_nodes_and_limit_ranges(control_plane):
         control_plane.kubectl("delete", "--wait=false", "-f", "-", input=text)
     [workload] = json.loads(output)["workloads"]
     assert (workload["qosClass"], workload["containers"][0]["swapBytes"]) == ("Burstable", 512 << 20)
+
+
+def test_a_cluster_without_nodes_is_said_to_have_none():
+    def stderr(*args):
+        command = [PODQOS, *args, "--from-cluster", "--kubeconfig", empty.kubeconfig]
+        return subprocess.run(command, input="", capture_output=True, text=True, timeout=60).stderr
+
+    with ControlPlane() as empty:
+        assert "; no nodes, as the cluster has none." in stderr("preview", "-")
+        assert "needs Nodes, and the cluster has none" in stderr("plan", "--scale-down")

@@ -9,7 +9,11 @@ import pytest
 import typer
 
 from lab.webhook import PODQOS
+from webhook.cli.decisions import describe_finding
+from webhook.cli.inputs import CLUSTER
 from webhook.cli.main import app
+from webhook.manifests.inventory import Inventory
+from webhook.manifests.reader import from_objects
 
 COMMANDS = typer.main.get_command(app).commands
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -57,3 +61,59 @@ def test_a_bad_choice_is_one_plain_line(podqos):
     result = podqos("preview web.yaml -o xml")
     assert result.returncode == 2
     assert "'--output': 'xml' is not one of 'table', 'wide', 'json', 'yaml'." in result.stderr
+
+
+@pytest.mark.parametrize("command", ["preview", "audit", "plan"])
+@pytest.mark.parametrize(
+    ("paths", "rest"),
+    [
+        ("-", " from standard input"),
+        ("- <&-", " from standard input"),
+        ("deploy/base", " from deploy/base"),
+        ("deploy", " from deploy; -R reads subfolders"),
+        ("-R deploy", " from deploy"),
+        ("web.yaml --exclude 'w*'", " from web.yaml; check --exclude"),
+        ("https://example.invalid/web.yaml", "; a URL is not fetched, so pipe it to -f -"),
+    ],
+)
+def test_reading_nothing_names_the_input_and_only_a_remedy_that_can_help(podqos, tmp_path, command, paths, rest):
+    (tmp_path / "deploy" / "base").mkdir(parents=True)
+    result = podqos(f"{command} {paths}")
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, f"error: no manifests were read{rest}")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("line", "place"), [("audit web.yaml --report json=/dev/full", "/dev/full"), ("--version >/dev/full", "stdout")]
+)
+def test_a_full_disk_names_what_was_being_written(podqos, monkeypatch, line, place):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    result = podqos(line)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, f"error: {place}: No space left on device")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("preview web.yaml --node-memory 64", 0, "warning: --node-memory 64 is in bytes; did you mean 64Gi?"),
+        ("plan web.yaml --node-swap 512", 0, "warning: --node-swap 512 is in bytes; did you mean 512Mi?"),
+        ("preview web.yaml >&-", 0, "Assuming"),
+        ("serve --kubernetes-version new", 2, "error: --kubernetes-version: 'new' is not"),
+        ("certs web.yaml", 2, "error: web.yaml is not a folder"),
+    ],
+)
+def test_a_slip_is_named(podqos, line, status, message):
+    result = podqos(line)
+    assert result.returncode == status
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("size", ["0", "64Ki", "8589934592"])
+def test_a_size_that_is_meant_gets_no_warning(podqos, size):
+    assert "warning" not in podqos(f"preview web.yaml --node-swap {size}").stderr
+
+
+def test_a_finding_from_a_cluster_names_its_object_since_it_has_no_line():
+    [pod] = from_objects([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": 1}], CLUSTER)
+    [finding] = Inventory([pod], "shop").findings
+    assert "error: Pod shop/web: " in describe_finding(finding)

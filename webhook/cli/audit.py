@@ -61,7 +61,7 @@ def audit(
     say(f"Assuming {setting.assumed}.")
     if named:
         inventory = Inventory(inputs.read_manifests(manifests), setting.namespace)
-        nothing = inputs.nothing_read(manifests, inventory.findings)
+        nothing = "" if inventory.objects else inputs.nothing_read(manifests, inventory.findings)
     else:
         inventory = Inventory(inputs.read_live(setting, all_namespaces=all_namespaces), setting.namespace)
         nothing = "no workloads in " + ("the cluster" if all_namespaces else f"namespace {setting.namespace}")

@@ -23,6 +23,8 @@ def certs(
 
     if bool(service) != bool(namespace):
         raise ValueError("--service and --namespace go together")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder")
     hosts = [*(certs.service_hosts(service, namespace) if service and namespace else certs.LOOPBACK), *(host or ())]
     made = certs.self_made(hosts, days)
     for path in (folder / name for name in certs.FILES):

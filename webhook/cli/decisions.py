@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from webhook.cli.inputs import CLUSTER
 from webhook.cli.output import paint, print_table
 from webhook.core.decide import ContainerDecision, Decision
 from webhook.core.text import printable
@@ -20,7 +21,8 @@ def as_lists(
 
 
 def describe_finding(finding: Finding) -> str:
-    return f"{finding.file}:{finding.line}: {finding.severity}: {finding.message} [{finding.rule}]"
+    about = f"{finding.kind} {finding.namespace}/{finding.name}: " if finding.file == CLUSTER and finding.kind else ""
+    return f"{finding.file}:{finding.line}: {finding.severity}: {about}{finding.message} [{finding.rule}]"
 
 
 def describe_not_checked(item: NotChecked) -> str:

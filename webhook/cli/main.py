@@ -79,12 +79,16 @@ def _run(args: list[str]) -> None:
     finally:
         try:
             print(end="", flush=True)
-        except OSError:
+        except OSError as error:
+            error.filename = "stdout"
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise
 
 
 def main() -> None:
+    # Python leaves a stream that the caller has closed as None.
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the locale cannot show
     # kubectl takes -o=json; typer would read the value as "=json".
@@ -97,7 +101,9 @@ def main() -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         sys.exit(2)
     except (ClusterError, OSError, ValueError) as error:
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        message = str(error)
+        if isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
         for line in message.split("\n"):
             print(f"error: {printable(line)}", file=sys.stderr)
         sys.exit(2)

@@ -31,10 +31,12 @@ OwnNamespace = Annotated[
 
 @dataclass
 class Manifests:
-    paths: Annotated[list[str] | None, Argument(metavar="PATH", help="The same as -f.", show_default=False)] = None
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", hidden=True)] = None
     files: Annotated[
         list[str] | None,
-        Option("-f", "--filename", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable."),
+        Option(
+            "-f", "--filename", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable; -f is optional."
+        ),
     ] = None
     recursive: Annotated[bool, Option("-R", "--recursive", help="Read folders within folders.")] = False
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Skip these files and folders. Repeatable.")] = (

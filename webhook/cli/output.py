@@ -62,8 +62,12 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 def to_file(path: Path) -> Iterator[None]:
     """Send stdout to a file, making its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", newline="\n") as file, redirect_stdout(file):
-        yield
+    try:
+        with path.open("w", encoding="utf-8", newline="\n") as file, redirect_stdout(file):
+            yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def print_data(data: object, format: str) -> None:

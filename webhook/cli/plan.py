@@ -103,6 +103,8 @@ def plan(
     if scale_down:
         from webhook.planner.scale_down import scale_down as shrink
 
+        if not loaded.problem.nodes and target.from_cluster:
+            raise ValueError("--scale-down needs Nodes, and the cluster has none")
         if not loaded.problem.nodes:
             raise ValueError(
                 "--scale-down needs Nodes: use --from-cluster, or -f with the output of "

@@ -40,8 +40,8 @@ def serve(
     """Run the admission webhook. It uses a cluster only in a pod, or when given --kubeconfig or --context."""
     from webhook.admission import server
     from webhook.admission.managed_tls import Managed
+    from webhook.cli.setting import read_version
     from webhook.cluster.client import Client
-    from webhook.core.defaulting import parse_version
     from webhook.service.logs import configure_logs
 
     if (tls_cert is None) != (tls_key is None):
@@ -71,7 +71,7 @@ def serve(
         managed_tls=managed,
         policy=policy,
         namespace=own_namespace,
-        version=parse_version(kubernetes_version) if kubernetes_version else None,
+        version=read_version(kubernetes_version) if kubernetes_version else None,
         previews=dry_run_previews,
         drain_seconds=drain_seconds,
     )

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from webhook.cli.options import NodeSize, Target
+from webhook.cli.output import say
 from webhook.core.decide import Cluster
-from webhook.core.defaulting import parse_version
+from webhook.core.defaulting import Version, parse_version
 from webhook.core.nodes import ASSUMED_SHAPE, NodeIndex, NodeInfo, Shape
 from webhook.core.policy import Policy
 from webhook.core.quantity import QuantityError, approximate_bytes, parse_bytes
@@ -43,10 +44,7 @@ def read_setting(target: Target, namespace: str | None, node: NodeSize) -> Setti
     elif target.kubeconfig or target.context:
         raise ValueError("--kubeconfig and --context need --from-cluster")
     if target.kubernetes_version is not None:
-        try:
-            cluster.version = parse_version(target.kubernetes_version)
-        except ValueError as error:
-            raise ValueError(f"--kubernetes-version: {error}") from error
+        cluster.version = read_version(target.kubernetes_version)
 
     if node != NodeSize() or not (target.from_cluster or policy.described_nodes):
         memory = read_size("--node-memory", node.node_memory, ASSUMED_SHAPE.memory)
@@ -58,12 +56,11 @@ def read_setting(target: Target, namespace: str | None, node: NodeSize) -> Setti
             f"{ASSUMED_SHAPE.cpus} CPUs, {approximate_bytes(memory)} of memory and {approximate_bytes(swap)} of swap"
         )
         nodes = f"a node with {nodes}"
+    elif count := len(cluster.nodes):
+        nodes = f"the cluster's {count} node{'s' * (count > 1)}"
     else:
-        nodes = (
-            f"the cluster's {len(cluster.nodes)} nodes"
-            if cluster.nodes or target.from_cluster
-            else "the policy's nodes"
-        )
+        nodes = "the policy's nodes" if policy.described_nodes else "no nodes"
+        nodes += ", as the cluster has none" if target.from_cluster else ""
     rules = f"{source}; Kubernetes {cluster.version[0]}.{cluster.version[1]}"
     return Setting(policy, cluster, namespace or "default", rules, nodes, client)
 
@@ -83,8 +80,20 @@ def _installed(client: "Client") -> tuple[Policy, str | None, str]:
     return policy, install.namespace, f"the installed policy (ConfigMap {install.namespace}/{install.configmap})"
 
 
-def read_size(flag: str, text: str | None, default: int) -> int:
+def read_version(text: str) -> Version:
     try:
-        return default if text is None else parse_bytes(text)
+        return parse_version(text)
+    except ValueError as error:
+        raise ValueError(f"--kubernetes-version: {error}") from error
+
+
+def read_size(flag: str, text: str | None, default: int) -> int:
+    if text is None:
+        return default
+    try:
+        size = parse_bytes(text)
     except QuantityError as error:
         raise ValueError(f"{flag}: {error}") from error
+    if text.isdigit() and 0 < size < 1 << 20:
+        say(f"warning: {flag} {text} is in bytes; did you mean {text}{'Gi' if size < 512 else 'Mi'}?")
+    return size

@@ -1,5 +1,6 @@
 """Starting, reloading and stopping `podqos serve`."""
 
+import errno
 import json
 import os
 import signal
@@ -63,6 +64,36 @@ def test_sigterm_turns_unready_keeps_answering_and_exits_0():
         webhook.http.close()  # unlike Go's, an idle Python client never answers the server's TLS goodbye
         assert webhook.process.wait(30) == 0
         assert {json.loads(line)["level"] for line in webhook.log().splitlines()} == {"info"}
+
+
+def test_once_drained_it_refuses_connections_and_finishes_the_review_in_hand():
+    """A refused client can go to another replica. One that is accepted and then cut off cannot."""
+    body = json.dumps(review(pod())).encode()
+    with Webhook("--drain-seconds=0") as webhook:
+        address = "127.0.0.1", webhook.port
+
+        def is_refused():
+            with socket.socket() as probe:
+                return probe.connect_ex(address) == errno.ECONNREFUSED
+
+        with webhook.tls.wrap_socket(socket.create_connection(address, 30), server_hostname=address[0]) as slow:
+            slow.sendall(b"POST /mutate HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))
+            assert slow.recv(100).startswith(b"HTTP/1.1 100")
+            webhook.process.terminate()
+            eventually(is_refused)
+            slow.sendall(body)
+            assert slow.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_files_are_followed_while_it_drains():
+    """The same loop times out stalled requests."""
+    with Webhook("--drain-seconds=60", policy=HEADER) as webhook:
+        webhook.process.terminate()
+        eventually(lambda: webhook.http.get("/readyz").status_code == 503)
+        for policy in (POLICY, "defaults: ["):
+            before = webhook.http.get("/readyz").json()["policy"]
+            (webhook.dir / "policy.yaml").write_text(policy)
+            eventually(lambda before=before: webhook.http.get("/readyz").json()["policy"] != before, 10)
 
 
 def test_the_policy_is_reloaded_and_a_bad_one_leaves_the_last_good():

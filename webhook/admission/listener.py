@@ -39,7 +39,17 @@ class Listener:
         self._dropped = dropped
         self._open: dict[Connection, socket.socket] = {}
 
-    async def accept(self, bound: socket.socket) -> None:
+    def start(self, bound: socket.socket, tasks: asyncio.TaskGroup) -> None:
+        self._accepting = tasks.create_task(self._accept(bound))
+        self._accepting.add_done_callback(lambda _: bound.close())
+
+    def close(self) -> None:
+        self._accepting.cancel()
+
+    async def wait_closed(self) -> None:
+        await asyncio.wait([self._accepting])
+
+    async def _accept(self, bound: socket.socket) -> None:
         async with asyncio.TaskGroup() as handshakes:
             while True:
                 try:

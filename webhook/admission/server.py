@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import signal
+import socket
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
+from typing import cast
 
 import structlog
 import uvicorn
@@ -50,6 +52,13 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class _Server(uvicorn.Server):
+    listener: Listener
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn closes its servers once it has drained, so the listener stands among them."""
+        await super().startup([])
+        self.servers.append(cast(asyncio.Server, self.listener))
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's own, this exits with 0, and does not keep a person at a terminal waiting."""
         self.should_exit = True
@@ -98,7 +107,7 @@ class _Webhook:
             timeout_graceful_shutdown=2,
         )
         self._server = server = _Server(config)
-        self._listener = Listener(
+        server.listener = Listener(
             lambda: Connection(config, server.server_state, self._reviewer, self._metrics),
             lambda: certificate.value.context,
             self._metrics.dropped.inc,
@@ -119,17 +128,17 @@ class _Webhook:
             _log.info("serving", host=self._settings.host, port=bound.getsockname()[1], policy=self._policy.value.hash)
             gc.freeze()  # the libraries' objects stay, so spare each full collection the walk over them
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_current())
-                accepting = tasks.create_task(self._listener.accept(bound))
-                await self._server.serve(sockets=[])
-                accepting.cancel()
+                upkeep = tasks.create_task(self._keep_current())
+                self._server.listener.start(bound, tasks)
+                await self._server.serve()
+                upkeep.cancel()
             _log.info("stopped")
 
     async def _keep_current(self) -> None:
         version_due = time.monotonic() + VERSION_SECONDS
-        while not self._server.should_exit:
+        while True:
             await asyncio.sleep(POLL_SECONDS)
-            self._listener.check_times()
+            self._server.listener.check_times()
             await asyncio.to_thread(lambda: [file.poll() for file in self._files])
             self._reviewer.policy = self._policy.value
             if self._facts:

@@ -89,7 +89,7 @@ def workloads(objects):
         kind, key, spec = item["kind"], key_of(item), item.get("spec", {})
         if kind == "DaemonSet":
             daemons.append(Pod(key, spec["template"]))
-        elif kind == "Pod" and "nodeName" not in spec and not _has_ended(item):
+        elif kind == "Pod" and "nodeName" not in spec and not _has_ended(item) and not Pod(key, item).terminating:
             if twins.setdefault(_likeness(item), key) == key:
                 pods[key] = Pod(key, item)
             counts[twins[_likeness(item)]] += 1
@@ -195,7 +195,9 @@ def _controller(pod):
 
 def _goes_with_node(pod):
     annotations = pod.template["metadata"].get("annotations", {})
-    return _controller(pod).get("kind") == "DaemonSet" or "kubernetes.io/config.mirror" in annotations
+    return (
+        pod.terminating or _controller(pod).get("kind") == "DaemonSet" or "kubernetes.io/config.mirror" in annotations
+    )
 
 
 def _blocker(pod):
@@ -216,8 +218,11 @@ def _goes_by(pod, name, by_key):
     return name in by_key and _likeness(by_key[name]) == _likeness(pod.template)
 
 
-def check_scale_down(objects, answer):
-    """Raises BrokenPlan unless the nodes can be drained in order, each pod moving once, to a node that stays."""
+def check_scale_down(objects, answer, sizes=None):
+    """Raises BrokenPlan unless the nodes can be drained in order, each pod moving once, to a node that stays.
+
+    A resize makes one controller's pods differ. `sizes` then gives the requests of those that each move's key means.
+    """
     cluster = _live_cluster(objects)
     going = {removal.node for removal in answer.removals}
     named = [each.node for each in (*answer.removals, *answer.kept)]
@@ -228,13 +233,14 @@ def check_scale_down(objects, answer):
         left = [pod for pod in cluster.nodes[removal.node].pods if not _goes_with_node(pod)]
         for pod in left:
             require(not _blocker(pod), f"{pod.key} {_blocker(pod)}")
-        evicted += left
+        evicted += [pod for pod in left if not pod.pending]  # The API server asks no budget about those.
         cluster.remove_node(removal.node)
         uneven = f"not every pod of {removal.node} moves once"
         for move in removal.moves:
             require(move.to not in going, f"{move.key} goes to {move.to}, which is removed")
             for _ in range(move.count):
-                pod = next((pod for pod in left if _goes_by(pod, move.key.partition("#")[0], by_key)), None)
+                sized = (pod for pod in left if not sizes or pod.requests == Counter(sizes[move.key], pods=1))
+                pod = next((pod for pod in sized if _goes_by(pod, move.key.partition("#")[0], by_key)), None)
                 require(pod, uneven)
                 left.remove(pod)
                 _place(cluster, pod, move.to)

@@ -1,5 +1,6 @@
 """Manifests for the planner: small builders, and seeded mixes of every constraint that it models."""
 
+import copy
 import random
 import tempfile
 from pathlib import Path
@@ -185,6 +186,27 @@ def random_workloads(seed, count=None, most_replicas=9):
         containers, fields = _random_template(rng, f"w{number}", rate)
         kind = rng.choice(["Deployment", "StatefulSet"])
         objects.append(workload(f"w{number}", rng.randint(1, most_replicas), *containers, kind=kind, **fields))
+    return objects
+
+
+def unsettled(objects, seed):
+    """The same cluster, with some of its pods terminating, Pending or being resized."""
+    rng, objects = random.Random(f"states {seed}"), copy.deepcopy(objects)
+    for each in (item for item in objects if item["kind"] == "Pod"):
+        state = rng.choice(["terminating", "Pending", "Deferred", "Infeasible", "resizing", None, None])
+        if state == "terminating":
+            each["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+        elif state == "Pending":
+            each["status"]["phase"] = state
+        elif state:
+            app = each["spec"]["containers"][0]["resources"]
+            app["requests"] = app.get("limits", {}) | app.get("requests", {})  # as the API server stores it
+            present, allocated = (container(rng.choice(["50m", "1", "2"]))["resources"] for _ in range(2))
+            present["requests"] = app["requests"] | present["requests"]  # a GPU is never resized
+            status = {"name": "app", "resources": present, "allocatedResources": allocated["requests"]}
+            each["status"]["containerStatuses"] = [status]
+            if state != "resizing":
+                each["status"]["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": state}]
     return objects
 
 

@@ -21,17 +21,29 @@ def amounts(quantities):
     return Counter({name: amount(name, quantity) for name, quantity in quantities.items()})
 
 
-def effective_requests(spec):
-    def of(container):
+def effective_requests(spec, status):
+    states = {
+        each["name"]: each for key in ("containerStatuses", "initContainerStatuses") for each in status.get(key, ())
+    }
+    reasons = [each.get("reason") for each in status.get("conditions", ()) if each["type"] == "PodResizePending"]
+
+    def wanted(container):
         resources = container.get("resources", {})
         return amounts(resources.get("limits", {}) | resources.get("requests", {}))
+
+    def of(container):
+        state = states.get(container["name"], {})
+        if "resources" not in state:
+            return wanted(container)
+        held = amounts(state["resources"].get("requests", {})) | amounts(state.get("allocatedResources", {}))
+        return held if "Infeasible" in reasons else held | wanted(container)
 
     sidecars, peak = Counter(), Counter()
     for container in spec.get("initContainers", ()):
         if container.get("restartPolicy") == "Always":
             sidecars += of(container)
         else:
-            peak |= sidecars + of(container)
+            peak |= sidecars + wanted(container)
     total = sum(map(of, spec["containers"]), sidecars) | peak
     total = Counter({**total, **amounts(spec.get("resources", {}).get("requests", {}))})
     return total + amounts(spec.get("overhead", {})) + Counter(pods=1)
@@ -68,7 +80,9 @@ class Pod:
         self.key, self.namespace = key, key.partition("/")[0]
         self.template, self.spec = template, template["spec"]
         self.labels = template.get("metadata", {}).get("labels", {})
-        self.requests = effective_requests(self.spec)
+        self.requests = effective_requests(self.spec, template.get("status", {}))
+        self.terminating = "deletionTimestamp" in template.get("metadata", {})
+        self.pending = template.get("status", {}).get("phase") == "Pending"
         affinity = self.spec.get("affinity", {})
         self.node_terms = affinity.get("nodeAffinity", {}).get(REQUIRED, {}).get("nodeSelectorTerms")
         self.near = affinity.get("podAffinity", {}).get(REQUIRED, [])
@@ -135,8 +149,8 @@ class Node:
 class Tally:
     """Matching pods by domain, over the nodes that count."""
 
-    def __init__(self, key, targets, nodes):
-        self.key, self.targets = key, targets
+    def __init__(self, key, targets, nodes, for_spread):
+        self.key, self.targets, self.for_spread = key, targets, for_spread
         self.nodes = {node for node in nodes if key in node.labels}
         self.counts = {node.labels[key]: 0 for node in self.nodes}
         for node in self.nodes:
@@ -144,7 +158,7 @@ class Tally:
                 self.add(pod, node)
 
     def add(self, pod, node):
-        if node in self.nodes and all(map(pod.is_in, self.targets)):
+        if node in self.nodes and not (self.for_spread and pod.terminating) and all(map(pod.is_in, self.targets)):
             self.counts[node.labels[self.key]] += 1
 
     def at(self, node):
@@ -207,7 +221,7 @@ class Cluster:
     def _tally(self, key, targets, scope=None, counts=None):
         name = json.dumps([key, targets, scope])
         if name not in self._tallies:
-            self._tallies[name] = Tally(key, targets, filter(counts, self.nodes.values()))
+            self._tallies[name] = Tally(key, targets, filter(counts, self.nodes.values()), scope is not None)
         return self._tallies[name]
 
     def _is_near(self, pod, node):

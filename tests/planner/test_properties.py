@@ -29,6 +29,7 @@ from lab.plan_workloads import (
     random_cluster,
     random_workloads,
     term,
+    unsettled,
     workload,
 )
 from webhook.planner.scale_down import scale_down
@@ -115,6 +116,16 @@ def test_a_pod_that_avoids_a_daemon_sets_zones_gets_a_type_without_it():
 def test_a_scale_down_is_valid(seed):
     objects = random_cluster(seed)
     check_scale_down(objects, scale_down(problem_from_objects(objects, TYPES)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_answers_are_valid_beside_terminating_pending_and_resizing_pods(seed):
+    cluster = unsettled(random_cluster(seed), seed)
+    problem = problem_from_objects(cluster, TYPES)
+    sizes = {group.key: group.requests for node in problem.nodes for group in node.pods}
+    check_scale_down(cluster, scale_down(problem), sizes)
+    objects = cluster + random_workloads(seed)
+    check_plan(objects, CATALOG, planned(objects))
 
 
 def test_the_mixes_reach_every_outcome():

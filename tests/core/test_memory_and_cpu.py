@@ -98,3 +98,9 @@ def test_a_pod_level_limit_that_a_feature_gate_may_keep_caps_a_soft_limit(minor,
     settings = {"asks": {"memory-limit": "soft"}, "rules": {"memory": {"maxLimit": "12Gi"}}, "version": (1, minor)}
     decision = decided(container(memory="1Gi/1Gi"), resources={"limits": {"memory": "2Gi"}}, **settings)
     assert decision.containers[0].limit.size == limit
+
+
+def test_a_running_pod_keeps_its_limit_and_is_told_why():
+    settings = {"asks": {"memory-limit": "soft"}, "rules": {"memory": {"maxLimit": "12Gi"}}, "stage": "running"}
+    [notice] = decided(container(memory="1Gi/1Gi"), **settings).notices
+    assert notice.message.endswith("gets 1Gi, not 12Gi, to stay within the limit that it was created with")

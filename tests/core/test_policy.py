@@ -85,6 +85,7 @@ def test_the_hash_follows_meaning_and_not_spelling():
         ("defaults:\n  swap:\n    mod: none", "p:3: defaults.swap.mod: unknown key; did you mean mode?"),
         ("defaults:\n  swap:\n    max: 4GB", "p:3: defaults.swap.max: '4GB' is not a quantity; did you mean 4Gi?"),
         ("defaults:\n  memory:\n    reservation: 150%", "p:3: defaults.memory.reservation: '150%' is more than 100%"),
+        ("namespaces:\n- swap: {max: 1Gi}", "p:2: namespaces[0].match: is missing"),
         ("kind: Pod", "p:1: kind: must be 'Policy', not 'Pod'"),
         ("\nexclude: kube-system", "p:2: exclude: must be a list"),
         ("namespaces:\n- match: [a]\n- match: [B]", "p:3: namespaces[1].match[0]: 'B' is not a lower-case name"),

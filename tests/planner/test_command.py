@@ -237,6 +237,7 @@ def test_invalid_input_fails_and_the_rest_is_planned(bad, message):
         (10**12, [], "at most 150,000 pods"),
         (1, ["-l", "a b"], "is not a selector"),
         (1, ["-l", "colour=red"], "the types' labels are"),
+        (1, ["-l", "arch=x86"], "its values are amd64"),
         (1, ["--catalog", "absent.csv"], "absent.csv"),
         (1, ["--scale-down"], "needs Nodes"),
     ],

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from webhook.cli.output import inert, print_table
 from webhook.cli.plan_data import Data
+from webhook.core.text import plural
 
 _BAR = 10
 _SHOWN = 3  # of a list in one cell; -o wide shows all
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _hourly(usd: float) -> str:
@@ -101,12 +98,12 @@ def print_plan(data: Data, *, wide: bool) -> None:
     _print_rows([{"UNPLACED": u["workload"], "PODS": str(u["count"]), "REASON": u["reason"]} for u in unplaced])
 
     places = [
-        f"{_plural(sum(sum(node['pods'].values()) for node in nodes), 'pod')} on {_plural(len(nodes), noun)}"
+        f"{plural(sum(sum(node['pods'].values()) for node in nodes), 'pod')} on {plural(len(nodes), noun)}"
         for nodes, noun in ((existing, "existing node"), (new, "new node"))
         if nodes
     ]
     if unplaced:
-        places.append(f"{_plural(sum(each['count'] for each in unplaced), 'pod')} unplaced")
+        places.append(f"{plural(sum(each['count'] for each in unplaced), 'pod')} unplaced")
     print(f"{'; '.join(places) or 'No pods need a place'}.")
     if new:
         cost, bound, first_fit = data["usdPerHour"], data["lowerBoundUsdPerHour"], data["firstFitUsdPerHour"]
@@ -152,7 +149,7 @@ def print_scale_down(data: Data, *, wide: bool) -> None:
     _print_rows([{"STAYS": _some(names, wide, 2), "REASON": reason} for (reason, _), names in by_reason.items()])
 
     saved = f", which saves {_hourly(data['savedUsdPerHour'])} an hour, ${data['savedUsdPerMonth']:,.2f} a month"
-    total = _plural(len(removable) + len(kept), "node")
+    total = plural(len(removable) + len(kept), "node")
     print(f"{len(removable):,} of {total} can go{saved if data['savedUsdPerHour'] else ''}. Nothing was changed.")
     if unpriced := sum(node["usdPerHour"] is None for node in removable):
         print(f"The catalog has no price for {unpriced:,} of them.")

@@ -105,7 +105,7 @@ def decide(pod: Pod, namespace: str, policy: Policy, cluster: Cluster, stage: St
     if asks and rules:
         earlier = read_record(annotations.get(keys.DECISION))
         by_name = {record.name: record for record in earlier.containers} if earlier else {}
-        limits = memory.raise_limits(resources, rules, asks, notices, ranges, by_name)
+        limits = memory.raise_limits(resources, rules, asks, notices, ranges, by_name, running=stage == "running")
     else:
         limits = [memory.declared_limit(container) for container in containers]
 

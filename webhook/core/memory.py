@@ -63,6 +63,8 @@ def raise_limits(
     notices: list[Notice],
     ranges: Sequence[Bounds] | None,
     earlier: dict[str, ContainerRecord],
+    *,
+    running: bool,
 ) -> list[Limit]:
     """Raise the granted limits in `pod`. With `ranges` unknown, no limit can safely change.
 
@@ -100,7 +102,8 @@ def raise_limits(
             elif "memory" not in pod.limits and (ceiling := memory_ceiling(bounds, pod_request)) is not None:
                 ceilings.append((ceiling - used + declared, str(bounds)))
         if ranges is None:
-            ceilings = [(wanted, ""), (current, "LimitRanges, which podqos cannot see just now")]
+            cause = "the limit that it was created with" if running else "LimitRanges, which podqos cannot see just now"
+            ceilings = [(wanted, ""), (current, cause)]
         ceiling, cause = min(ceilings, key=lambda pair: pair[0])
         limit.size = size = max(ceiling, declared)
         used += size - declared

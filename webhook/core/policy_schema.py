@@ -190,6 +190,8 @@ def _explain(details: ErrorDetails) -> str:
     match details["type"]:
         case "extra_forbidden":
             message = "unknown key" + did_you_mean(str(path[-1]), _keys_under(path[:-1]))
+        case "missing":
+            message = "is missing"
         case "string_type" if isinstance(details["input"], int | float):
             message = "must be text: put it in quotes"
         case "string_pattern_mismatch":

@@ -20,6 +20,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def did_you_mean(word: str, known: Iterable[str], *, before: str = "", after: str = "") -> str:
     """A clause that names the nearest known word, or nothing."""
     near = get_close_matches(word[:_LONGEST], [each[:_LONGEST] for each in islice(known, 50)], n=1)

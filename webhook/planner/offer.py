@@ -49,7 +49,10 @@ def on_offer(types: Sequence[NodeType], selector: str = "", max_vcpus: int | Non
         requirement.key = _in_full(requirement.key, keys)
         mask &= index.meeting(requirement)
         if not mask:
-            known = "" if requirement.key in keys else f"; the types' labels are {', '.join(sorted(keys))}"
+            values = {each.labels.get(requirement.key) or "" for each in types} - {""}
+            known = f"; its values are {', '.join(sorted(values))}" if 0 < len(values) <= 20 else ""
+            if requirement.key not in keys:
+                known = f"; the types' labels are {', '.join(sorted(keys))}"
             raise ValueError(f"-l: no type in the catalog is left after {quoted(requirement.key)}{known}")
     chosen = [each for place, each in enumerate(types) if mask >> place & 1]
     small = [each for each in chosen if max_vcpus is None or (each.shape.cpus or 0) <= max_vcpus]

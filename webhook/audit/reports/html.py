@@ -7,10 +7,10 @@ import jinja2
 
 from webhook import __version__
 from webhook.audit.catalog import RULES
-from webhook.audit.reports.report import SEVERITIES, Report, plural, subject
+from webhook.audit.reports.report import SEVERITIES, Report, subject
 from webhook.audit.reports.usage import by_namespace
 from webhook.core.quantity import approximate_bytes
-from webhook.core.text import printable
+from webhook.core.text import plural, printable
 from webhook.manifests.findings import Finding
 
 _MOST_ROWS = 1000  # of one list; far more would stall a browser

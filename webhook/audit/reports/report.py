@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from webhook.audit.baseline import UNREAD, Entry
 from webhook.audit.run import Audit
+from webhook.core.text import plural
 from webhook.manifests.findings import Finding, Severity
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -48,10 +49,6 @@ class Report(Struct):
         rest = "".join(f"; {count:,} {label}" for label, count in aside.items() if count)
         read = f"{plural(len(audit.decided), 'workload')} in {plural(audit.objects, 'object')}"
         return f"Audited {read}: {found or 'no findings'}{rest}."
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def subject(about: Finding | Entry) -> str:

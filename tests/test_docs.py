@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,19 @@ from markdown_it import MarkdownIt
 from lab.chart import CHART, SCHEMA
 from lab.webhook import Webhook, eventually
 from tests.chart.rendering import helm, named, render
+from tests.pages import (
+    ROOT,
+    WALKS_FOLDER,
+    arguments,
+    blocks,
+    exit_code,
+    section,
+    shell_lines,
+    spans,
+    text_of,
+    tokens,
+    uses,
+)
 from webhook.admission.metrics import Metrics as WebhookMetrics
 from webhook.audit import baseline
 from webhook.cli.main import app, main
@@ -27,9 +39,6 @@ from webhook.enforcer.metrics import Metrics as EnforcerMetrics
 from webhook.manifests.policy_file import parse_policy
 from webhook.planner.catalog import read_catalog
 
-ROOT = Path(__file__).parents[1]
-WALKS = "docs/walk-throughs.md"
-WALKS_FOLDER = ROOT / "examples" / "walk-throughs"
 PAGES = ["README.md", "CHANGELOG.md", "certs/README.md", "charts/podqos/README.md"]
 PAGES += sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))
 COMMANDS = typer.main.get_command(app).commands
@@ -46,43 +55,6 @@ REFERENCE = {
     "schema": ["docs/policy.md"],
 }
 FLAG = r"(?<![\w-])--?[a-zA-Z][a-z-]*"
-
-
-def text_of(page):
-    return (ROOT / page).read_text()
-
-
-def tokens(text):
-    for token in MarkdownIt().enable("table").parse(text):
-        yield token
-        yield from token.children or ()
-
-
-def blocks(text, *languages):
-    """An indented block has the language ""."""
-    return [each.content for each in tokens(text) if each.type in ("fence", "code_block") and each.info in languages]
-
-
-def spans(text):
-    return [each.content for each in tokens(text) if each.type == "code_inline"]
-
-
-def shell_lines(text):
-    """Each line of a shell sample, with its output where the page shows it."""
-    for block in blocks(text, "sh", ""):
-        yield from ((line, None) for line in block.replace("\\\n", "").splitlines())
-    for block in blocks(text, "console"):
-        yield tuple(block.removeprefix("$ ").split("\n", 1))
-
-
-def arguments(program, line):
-    """What a line gives the program, or None if it does not run it."""
-    found = re.search(rf"(?:^|&& |\| |until ){program} ([^;]*?)(?= &&| \||;|$)", line)
-    return shlex.split(found[1], comments=True) if found else None
-
-
-def uses(program, text):
-    return [(args, line, shown) for line, shown in shell_lines(text) if (args := arguments(program, line))]
 
 
 def is_offline(args):
@@ -139,8 +111,7 @@ def test_offline_commands_do_what_the_page_says(page, tmp_path, monkeypatch, cap
             monkeypatch.setattr(sys, "stdin", piped)
             main()
         printed = capsys.readouterr()
-        said = re.search(r"# exits with (\d)", line)
-        assert stop.value.code == (int(said[1]) if said else 0), f"{line}\n{printed.out}{printed.err}"
+        assert stop.value.code == exit_code(line), f"{line}\n{printed.out}{printed.err}"
         assert shown is None or printed.out.rstrip() == shown.rstrip(), line
 
 
@@ -279,23 +250,23 @@ def install_policy(webhook, line):
 
 
 @pytest.mark.parametrize(
-    ("section", "namespace", "figures"),  # each container's swap, reservation, exclusive CPUs and memory limit
+    ("title", "namespace", "figures"),  # each container's swap, reservation, exclusive CPUs and memory limit
     [
-        (1, "queues", [(50_000_000, 200_000_000, 0, "12G")]),
-        (2, "trading", [(0, 1 << 30, 2, "1Gi")]),
-        (3, "tools", [(512 << 20, 128 << 20, 0, "1Gi"), (0, 64 << 20, 0, "128Mi")]),
+        ("Queue workers", "queues", [(50_000_000, 200_000_000, 0, "12G")]),
+        ("A latency-critical pod", "trading", [(0, 1 << 30, 2, "1Gi")]),
+        ("Swap", "tools", [(512 << 20, 128 << 20, 0, "1Gi"), (0, 64 << 20, 0, "128Mi")]),
     ],
 )
 def test_a_walk_throughs_pods_are_admitted_with_its_figures(
-    section, namespace, figures, control_plane, webhook, node, monkeypatch, request
+    title, namespace, figures, control_plane, webhook, node, monkeypatch, request
 ):
     http, url = control_plane.http, f"/api/v1/namespaces/{namespace}"
     request.addfinalizer(lambda: http.delete(url))
     monkeypatch.chdir(WALKS_FOLDER)
-    for line, _ in shell_lines(text_of(WALKS).split("\n## ")[section]):
+    for line, _ in shell_lines(section("docs/walk-throughs.md", title)):
         if arguments("helm", line):
             install_policy(webhook, line)
-        elif args := arguments("kubectl", line.replace("$NODE", node)):
+        elif (args := arguments("kubectl", line.replace("$NODE", node))) and args[0] not in ("wait", "rollout"):
             control_plane.kubectl(*args)
             if args[:2] == ["create", "namespace"]:  # a controller makes this sooner than anyone types
                 eventually(lambda: http.get(f"{url}/serviceaccounts/default").is_success)

@@ -99,6 +99,12 @@ class Node:
         """The working tree's command, as a cluster admin."""
         return call([*self.box.prefix, PODQOS, *args, f"--kubeconfig={self.kubeconfig}"], **options)
 
+    def shell(self, line: str, *, variables: dict[str, str], **options: Any) -> Result:
+        """A cluster admin's shell, with kubectl, helm and the working tree's podqos on its PATH."""
+        path = os.pathsep.join(map(str, [bin_dir(), PODQOS.parent, os.environ["PATH"]]))
+        admin = {"PATH": path, "KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.box.dir / "cache")}
+        return call([*self.box.prefix, "bash", "-c", line], env=os.environ | admin | variables, **options)
+
     @cached_property
     def http(self) -> httpx2.Client:
         """The API server, as a cluster admin."""
@@ -162,9 +168,13 @@ class Node:
         """Lets the API server reach a Service, by a tunnel from its cluster IP into the guest. Returns that IP."""
         self.start_proxy()
         address = self.get("service", service, namespace)["spec"]["clusterIP"]
+        self.tunnel(address, port)
+        return address
+
+    def tunnel(self, address: str, port: int) -> None:
+        """Lets the API server reach an address in the guest, such as a pod's."""
         self.box.add_address(address)
         self._ssh("-O", "forward", "-L", f"{address}:{port}:{address}:{port}")
-        return address
 
     @contextmanager
     def webhook(self, *flags: str | Path, policy: str | None = None, failure_policy: str = "Fail") -> Iterator[Webhook]:

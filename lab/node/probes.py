@@ -5,6 +5,7 @@ import json
 from lab.node.host import Result
 from lab.node.node import Node
 
+DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
 _JOIN = """
 import mmap, os, re, sys
 with open(sys.argv[1] + "/cgroup.procs", "w") as file:
@@ -83,3 +84,8 @@ def memory(node: Node, cgroup: str) -> tuple[int, int]:
     """Swap and reservation."""
     swap, low, minimum = map(int, node.run(f"cat {cgroup}/memory.{{swap.max,low,min}}").stdout.split())
     return swap, max(low, minimum)
+
+
+def reservations(node: Node) -> list[str]:
+    """Each one in force, in any cgroup."""
+    return node.run("grep -rsvx 0 --include=memory.{min,low} /sys/fs/cgroup", check=False).stdout.splitlines()

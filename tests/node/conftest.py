@@ -1,6 +1,7 @@
 """One guest runs at a time. PODQOS_NODES=a,b uses guests from `python -m lab.node up` and boots none."""
 
 import os
+import time
 
 import pytest
 
@@ -67,3 +68,10 @@ def release(node, enforcer):
     """Not yet installed. `enforcer` is never started: its teardown restores the node, should the test fail."""
     with prepared(node) as handle:
         yield handle
+
+
+@pytest.fixture
+def done():
+    """Prints when each step of a long test ended, which `pytest -rP` shows."""
+    started = time.monotonic()
+    return lambda step: print(f"{time.monotonic() - started:4.0f} s  {step}", flush=True)

@@ -17,6 +17,12 @@ KINDS = "all,configmap,secret,serviceaccount,pdb,role,rolebinding,clusterrole,cl
 KINDS += ",mutatingwebhookconfiguration,validatingwebhookconfiguration"
 
 
+def settings(status, name, container_name):
+    [found] = [each for each in status["nodes"][0]["pods"] if each["name"] == name]
+    [found] = [each for each in found["containers"] if each["name"] == container_name]
+    return {each["name"]: each for each in found["settings"]}
+
+
 class Release:
     def __init__(self, node):
         self.node = node
@@ -32,14 +38,25 @@ class Release:
         self.helm(verb, "podqos", CHART, "--values=-", "--wait", *flags, input=json.dumps(self.values | changes))
         self.values |= changes
 
+    def connect(self):
+        """Routes the API server to the webhook's Service and replicas, as in a cluster. Returns the Service's IP."""
+        address = self.node.expose("podqos-webhook", namespace="podqos")
+        [subset] = eventually(lambda: self.node.get("endpoints", "podqos-webhook", "podqos").get("subsets"))
+        for replica in (*subset.get("addresses", ()), *subset.get("notReadyAddresses", ())):
+            self.node.tunnel(replica["ip"], subset["ports"][0]["port"])
+        eventually(lambda: self.node.podqos("status", "--webhook-only", check=False).returncode == 0, 60, 1)
+        return address
+
     def set_policy(self, **changes):
         self.deploy(policy=self.values["policy"] | changes)
 
-    def wait_for(self, check):
+    def nudge(self):
         """Touching a pod makes the kubelet deliver its ConfigMap now, not in a minute or two."""
+        self.node.kubectl("annotate", "-n", "podqos", "pod", "--all", "--overwrite", f"nudge={time.time()}")
 
+    def wait_for(self, check):
         def nudged():
-            self.node.kubectl("annotate", "-n", "podqos", "pod", "--all", "--overwrite", f"nudge={time.time()}")
+            self.nudge()
             return check()
 
         return eventually(nudged, 120, 3)

@@ -13,7 +13,7 @@ import pytest
 
 from lab.node import container, pod
 from lab.node.enforcer import EMPTY_POLICY
-from lab.node.probes import affinities, snapshot
+from lab.node.probes import affinities, reservations, snapshot
 from lab.webhook import eventually
 from webhook.core.cpuset import parse_cpus
 
@@ -261,5 +261,5 @@ def all_in_force(node, enforcer):
 def nothing_left(node, enforcer, original):
     assert enforcer.status()["journalEntries"] == 0 and not node.run("ls -A /run/podqos").stdout
     assert snapshot(node, "kubepods.slice") == original
-    assert not node.run("grep -rsvx 0 --include=memory.{min,low} /sys/fs/cgroup", check=False).stdout
+    assert reservations(node) == []
     return True

@@ -1,43 +1,30 @@
 """The built image and the chart, from install to uninstall. The steps share one install, which is slow to make."""
 
 import json
-import time
 
 import pytest
 
 from lab.chart import CHART
 from lab.node import container, pod
-from lab.node.probes import memory, reachable_cpus, snapshot, swap_figure
+from lab.node.probes import DAEMON, memory, reachable_cpus, reservations, snapshot, swap_figure
 from lab.webhook import eventually
-from tests.node.release import EXAMPLES
+from tests.node.release import EXAMPLES, settings
 from tests.node.stream import Stream
 from webhook.core.asks import DECISION, QOS_CLASS
 
-DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
 CLASSES = [f"kubepods.slice/kubepods-{name}.slice" for name in ("burstable", "besteffort")]
 MIB = 1 << 20
-
-
-def settings(status, name, container_name):
-    [found] = [each for each in status["nodes"][0]["pods"] if each["name"] == name]
-    [found] = [each for each in found["containers"] if each["name"] == container_name]
-    return {each["name"]: each for each in found["settings"]}
 
 
 def pages(size):
     return size // 4096 * 4096
 
 
-def test_from_install_to_uninstall(node, release):
+def test_from_install_to_uninstall(node, release, done):
     original = snapshot(node, "kubepods.slice")
-    started = time.monotonic()
-
-    def done(step):
-        print(f"{time.monotonic() - started:4.0f} s  {step}")
 
     release.deploy("install", "--create-namespace")
-    address = node.expose("podqos-webhook", namespace="podqos")
-    eventually(lambda: node.podqos("status", "--webhook-only", check=False).returncode == 0, 60, 1)
+    address = release.connect()
     cgroups = examples_get_their_figures(node, release)
     done("install")
     the_enforcer_sees_no_secrets(node)
@@ -51,7 +38,7 @@ def test_from_install_to_uninstall(node, release):
         assert snapshot(node, "kubepods.slice") == original
         assert {memory(node, cgroup) for cgroup in cgroups.values()} == {(0, 0)}
         assert {node.read(f"{cgroup}/cpuset.cpus.effective") for cgroup in cgroups.values()} == {"0-3"}
-        assert not node.run("grep -rsvx 0 --include=memory.{min,low} /sys/fs/cgroup", check=False).stdout
+        assert reservations(node) == []
         assert not node.run("ls -A /run/podqos").stdout
         return True
 

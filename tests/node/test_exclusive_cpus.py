@@ -1,7 +1,7 @@
 """Exclusive CPUs on cgroup v2, where the kubelet pins nothing."""
 
 from lab.node import container, pod
-from lab.node.probes import affinities, reachable_cpus
+from lab.node.probes import DAEMON, affinities, reachable_cpus
 from lab.webhook import eventually
 
 ALL, CORE = {0, 1, 2, 3}, {2, 3}  # the other core has the reserved CPU
@@ -19,7 +19,7 @@ def test_a_container_has_a_core_to_itself_until_it_ends(node, enforcer):
         pinned, neighbour = node.cgroup("pinned"), node.cgroup("neighbour")
         assert eventually(lambda: reachable_cpus(node, pinned) == CORE)
         node.start_pods(pod("latecomer", container(limits={"cpu": "200m", "memory": "64Mi"})))
-    others = neighbour, node.cgroup("latecomer"), "/sys/fs/cgroup/system.slice/containerd.service"
+    others = neighbour, node.cgroup("latecomer"), DAEMON
     threads = affinities(node)
     assert {*others, "/sys/fs/cgroup/init.scope"} <= threads.keys()
     assert {cgroup: cpus for cgroup, cpus in threads.items() if cpus & CORE} == {pinned: CORE}

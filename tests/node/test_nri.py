@@ -38,15 +38,11 @@ print(json.dumps(dips))
 
 
 @pytest.mark.node(nri=True)
-def test_values_are_in_place_from_the_first_instruction(node, release, enforcer):
-    witnesses, started, dips = Witnesses(node), time.monotonic(), {}
-
-    def done(step):
-        print(f"{time.monotonic() - started:4.0f} s  {step}", flush=True)
+def test_values_are_in_place_from_the_first_instruction(node, release, enforcer, done):
+    witnesses, dips = Witnesses(node), {}
 
     release.deploy("install", "--create-namespace", webhook={"replicaCount": 1})
-    node.expose("podqos-webhook", namespace="podqos")
-    eventually(lambda: node.podqos("status", "--webhook-only", check=False).returncode == 0, 60, 1)
+    release.connect()
     wait_for_path(release, "nri")
     done("install")
     cgroups = twenty_starts_are_right(node, witnesses)

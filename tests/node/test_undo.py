@@ -4,10 +4,9 @@ import pytest
 
 from lab.node import container, pod
 from lab.node.enforcer import EMPTY_POLICY, UNIT
-from lab.node.probes import reachable_cpus, snapshot, swappable
+from lab.node.probes import DAEMON, reachable_cpus, snapshot, swappable
 from lab.webhook import eventually
 
-DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
 # The pass is under way once a top-level cgroup has changed.
 KILL_IN_MID_PASS = """
 import glob, os, sys, time

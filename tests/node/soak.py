@@ -250,7 +250,7 @@ def all_in_force(node, enforcer):
     for each in status["pods"]:
         for setting in (setting for reported in each["containers"] for setting in reported["settings"]):
             if setting["state"] != "ok":
-                lacking = re.search(r"fewer than (\d) CPUs", setting["reason"])
+                lacking = re.search(r"it needs (\d)", setting["reason"])
                 assert lacking and int(lacking[1]) > PINNABLE - len(exclusive), each
             elif setting["name"] == "cpus" and setting["wanted"]:
                 pins.append(parse_cpus(setting["wanted"]))

@@ -32,7 +32,7 @@ def allocate(
         free = usable - reserved - taken
         pool = len(usable - taken) - count
         if count > len(free):
-            refusals[key] = f"the node has fewer than {count} CPUs that are neither reserved nor pinned"
+            refusals[key] = f"too few of the node's CPUs are neither reserved nor pinned: it needs {count}"
         elif pool < 1 or pool * 1000 < requested_milli - (len(taken) + count) * 1000:
             refusals[key] = "the shared CPUs would be fewer than their containers request"
         else:

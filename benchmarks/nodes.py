@@ -2,11 +2,9 @@
 
 import argparse
 import base64
-import itertools
 import json
 import random
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ from benchmarks.admission.cpu import Server, measure_cpu
 from benchmarks.admission.reviews import Template, record
 from benchmarks.process import cpu_seconds, peak_rss_bytes
 from benchmarks.report import describe_machine, print_table, verdict
+from lab.background import repeating
 from lab.control_plane import ControlPlane
 from lab.webhook import Webhook, eventually
 from webhook.core.asks import DECISION
@@ -58,31 +57,21 @@ def _node(index: int, shape: tuple[int, int] | None = None) -> dict:
 @contextmanager
 def _churning(plane: ControlPlane, count: int) -> Iterator[list[int]]:
     """Relabels Nodes, and replaces one in every ten changes. Yields the Nodes changed so far."""
-    stopped, changed = threading.Event(), []
+    changed = []
 
-    def churn() -> None:
-        due = time.monotonic()
-        for turn in itertools.count():
-            due += 1 / CHANGES_A_SECOND
-            if stopped.wait(due - time.monotonic()):
-                return
-            node = _node(index := random.randrange(count))
-            path = f"{_NODES}/{node['metadata']['name']}"
-            if turn % 10:
-                labels = {"metadata": {"labels": {"example.com/turn": str(turn)}}}
-                plane.http.patch(path, json=labels, headers=_MERGE).raise_for_status()
-            else:
-                plane.http.delete(path).raise_for_status()
-                create(plane, _NODES, node)
-            changed.append(index)
+    def change(turn: int) -> None:
+        node = _node(index := random.randrange(count))
+        path = f"{_NODES}/{node['metadata']['name']}"
+        if turn % 10:
+            labels = {"metadata": {"labels": {"example.com/turn": str(turn)}}}
+            plane.http.patch(path, json=labels, headers=_MERGE).raise_for_status()
+        else:
+            plane.http.delete(path).raise_for_status()
+            create(plane, _NODES, node)
+        changed.append(index)
 
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(churn)
-        try:
-            yield changed
-        finally:
-            stopped.set()
-            running.result()
+    with repeating(change, 1 / CHANGES_A_SECOND):
+        yield changed
 
 
 def _knows(webhook: Webhook, count: int) -> bool:

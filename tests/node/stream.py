@@ -3,12 +3,11 @@
 import base64
 import socket
 import ssl
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from cryptography import x509
 
+from lab.background import repeating
 from lab.node import container, pod
 from webhook.core.asks import DECISION
 
@@ -28,20 +27,8 @@ class Stream:
 
     @contextmanager
     def running(self):
-        stopped = threading.Event()
-
-        def run():
-            while not stopped.wait(0.5):
-                self._create()
-                self._connect()
-
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(run)
-            try:
-                yield self
-            finally:
-                stopped.set()
-                running.result()
+        with repeating(lambda _: (self._create(), self._connect()), 0.5):
+            yield self
 
     def _create(self):
         """The gate keeps the pod off the node, which could not start so many."""

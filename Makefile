@@ -1,7 +1,7 @@
 # Needs only make and Python 3.11 or later. PYTHON=... chooses the interpreter for a new .venv.
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
-BENCH ?= webhook endpoints enforcer audit planner status
+BENCH ?= webhook endpoints enforcer audit planner commands status
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --no-compile
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes \
@@ -25,7 +25,7 @@ test-node: .venv/dev.stamp ## Run the tests that need a kubelet, in QEMU (as roo
 soak: .venv/dev.stamp ## Churn pods on that node for 30 minutes, killing the enforcer at random
 	$(BIN)/python -m pytest -rP tests/node/soak.py
 
-fuzz: .venv/bench.stamp ## Fuzz each parser for 90 s (Linux on x86-64); ARGS="reviews --seconds 600" picks
+fuzz: .venv/bench.stamp ## Fuzz each parser for 5 minutes (Linux on x86-64); ARGS="reviews --seconds 600" picks
 	$(BIN)/python -m lab.fuzz $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layering

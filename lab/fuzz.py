@@ -266,7 +266,7 @@ def log_stack(logger, level, event):
 def main():
     parser = argparse.ArgumentParser(prog="python -m lab.fuzz", description=__doc__)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"of {', '.join(TARGETS)} (default: all)")
-    parser.add_argument("--seconds", type=int, default=90, help="for each target (default: 90)")
+    parser.add_argument("--seconds", type=int, default=300, help="for each target (default: 300)")
     options = parser.parse_args()
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"no target {min(unknown)}; choose from {', '.join(TARGETS)}")

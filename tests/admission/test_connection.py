@@ -3,10 +3,13 @@
 import asyncio
 import json
 import re
+import weakref
+from ssl import create_default_context
 from unittest.mock import Mock
 
 import pytest
 import uvicorn
+import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from uvicorn.server import ServerState
@@ -14,8 +17,10 @@ from uvicorn.server import ServerState
 from tests.admission.builders import pod, review
 from webhook.admission.app import create_app
 from webhook.admission.connection import Connection
+from webhook.admission.listener import Listener, listen
 from webhook.admission.metrics import Metrics
 from webhook.admission.reviewer import Reviewer
+from webhook.admission.tls import load_certificate, write_throwaway
 from webhook.core.decide import Cluster
 from webhook.core.policy import Policy
 
@@ -140,3 +145,30 @@ def test_the_last_answer_says_so_and_closes_the_connection(steps):
 def test_answers_never_come_out_of_order():
     client = talk(b"GET /healthz HTTP/1.1\r\n\r\n" + GOOD)
     assert client.codes() == [] and client.closed
+
+
+def test_a_closed_connection_is_freed_at_once_with_its_buffers(tmp_path):
+    alive = weakref.WeakSet()
+    context = load_certificate(*write_throwaway(tmp_path, "")).context
+
+    def protocol():
+        alive.add(connection := Connection(CONFIG, ServerState(), REVIEWER, METRICS))
+        return connection
+
+    async def visit():
+        listener, trust = (
+            Listener(protocol, lambda: context, Mock()),
+            create_default_context(cafile=tmp_path / "ca.crt"),
+        )
+        async with asyncio.timeout(20), asyncio.TaskGroup() as tasks:
+            listener.start(bound := listen("127.0.0.1", 0), tasks)
+            for _ in range(5):
+                reader, writer = await asyncio.open_connection(*bound.getsockname(), ssl=trust)
+                writer.write(GOOD)
+                assert alive and b" 200 " in await reader.readline()
+                writer.close()
+            while len(alive) > 1:  # the accepting loop still names the last
+                await asyncio.sleep(0.01)
+            listener.close()
+
+    uvloop.run(visit())

@@ -3,6 +3,7 @@
 An ASGI call costs more than a decision does, so a review is answered as soon as it is parsed. The rest goes to FastAPI.
 """
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import Any, cast
@@ -30,6 +31,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, config: Config, state: ServerState, reviewer: Reviewer, metrics: Metrics) -> None:
         super().__init__(config, state, {})
         self.since = time.monotonic()  # when it began to wait for a request, or for a review's body
+        self.lost = asyncio.Event()
         self._metrics = metrics
         self._routes = {
             b"/mutate": (reviewer.mutate, metrics.seconds["/mutate"].observe),
@@ -45,7 +47,7 @@ class Connection(HttpToolsProtocol):
         transport.set_write_buffer_limits(_LARGE_ANSWER_BYTES)  # it counts what waits behind an unsent answer
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._body = None
+        self.lost.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:

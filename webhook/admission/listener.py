@@ -50,7 +50,7 @@ class Listener:
         await asyncio.wait([self._accepting])
 
     async def _accept(self, bound: socket.socket) -> None:
-        async with asyncio.TaskGroup() as handshakes:
+        async with asyncio.TaskGroup() as connections:
             while True:
                 try:
                     client, _ = await asyncio.get_running_loop().sock_accept(bound)
@@ -60,26 +60,24 @@ class Listener:
                 else:
                     self._make_room()
                     self._open[connection := self._protocol()] = client
-                    handshakes.create_task(self._shake_hands(connection, client))
+                    connections.create_task(self._serve(connection, client))
 
     def check_times(self) -> None:
         now = time.monotonic()
-        for connection in self._still_open():
+        for connection in self._open:
             if connection.transport and not connection.transport.is_closing():
                 connection.check_time(now)
 
-    async def _shake_hands(self, connection: Connection, client: socket.socket) -> None:
+    async def _serve(self, connection: Connection, client: socket.socket) -> None:
         with suppress(Exception):  # uvloop logs any cause but a client that left, stalled or spoke no TLS
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: connection, client, ssl=self._tls(), ssl_handshake_timeout=HANDSHAKE_SECONDS
             )
-
-    def _still_open(self) -> list[Connection]:
-        self._open = {connection: client for connection, client in self._open.items() if client.fileno() >= 0}
-        return list(self._open)
+            await connection.lost.wait()
+        self._open.pop(connection, None)  # at once: its TLS buffers go only with it
 
     def _make_room(self) -> None:
-        if len(self._open) >= MAX_CONNECTIONS and len(self._still_open()) >= MAX_CONNECTIONS:
+        if len(self._open) >= MAX_CONNECTIONS:
             oldest = min(self._open, key=lambda connection: connection.since)
             with suppress(OSError):
                 self._open.pop(oldest).shutdown(socket.SHUT_RDWR)

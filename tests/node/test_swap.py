@@ -27,11 +27,15 @@ def test_only_a_burstable_container_swaps_and_only_up_to_its_figure(node, enforc
     assert swappable(node, node.cgroup("guaranteed")) == 0
     assert swappable(node, node.cgroup("best-effort")) == 0
 
+    whole_pod = os.path.dirname(cgroup)  # the container's own cgroup ends with the kill
+    [sandbox] = set(node.run(f"ls -d {whole_pod}/*.scope").stdout.split()) - {cgroup}
     assert fill(node, cgroup, 84 * MIB).returncode == 0
     assert fill(node, cgroup, 84 * MIB + figure).returncode != 0
-    whole_pod = os.path.dirname(cgroup)  # the container's own cgroup ends with the kill
     assert "oom_kill 0" not in node.read(f"{whole_pod}/memory.events")
-    assert figure - MIB < int(node.read(f"{whole_pod}/memory.swap.peak")) <= figure
+    # At the pod's own limit the kernel may also swap the few pages of the pause process, which podqos leaves alone.
+    peak, pause = (int(node.read(f"{each}/memory.swap.peak")) for each in (whole_pod, sandbox))
+    print(f"swap peaked at {peak} bytes, with {figure} for the container and {pause} used by the sandbox")
+    assert figure - MIB < peak <= figure + pause and pause < MIB
 
 
 @pytest.mark.node(swap_behavior="LimitedSwap")

@@ -18,7 +18,7 @@ POLICY = """
 defaults: {swap: {max: 4Gi}, memory: {maxLimit: 12Gi}, onViolation: deny}
 nodes: [{name: small, memory: 64Gi, swap: 8Gi}, {name: large, memory: 256Gi, swap: 64Gi}]
 """
-ASKS = {"swap": "1Gi", "memory-limit": "soft", "memory-reservation": "50%", "exclusive-cpus": "dedicated"}
+ASKS = {"swap": "8Gi", "memory-limit": "soft", "memory-reservation": "50%", "exclusive-cpus": "dedicated"}
 
 
 def _review(subject: dict, group: str = "", kind: str = "Pod", **fields: object) -> dict:

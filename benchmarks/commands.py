@@ -9,11 +9,10 @@ from typing import NamedTuple, get_args
 
 from benchmarks import estates, planner
 from benchmarks.process import Finished, run_measured
-from benchmarks.report import describe_machine, print_table, verdict
+from benchmarks.report import MOST_GROWTH, describe_machine, print_table, verdict
 from lab.webhook import PODQOS
 from webhook.cli.audit import Format
 
-GROWTH = 13  # ten, and room for the noise of shared cores
 START_SECONDS = 0.3
 TRIES = 3
 # Differences below these are mostly noise, and no base for a ratio.
@@ -72,7 +71,7 @@ def measure(name: str, format: str, folder: Path, scale: float, targets: dict[st
             sys.exit(f"{title} printed nothing")
         best = [least(found) for found in runs]
         time, memory = growth(*best)
-        checks = {f"{title} grows at most {GROWTH} times": max(time, memory) <= GROWTH}
+        checks = {f"{title} grows at most {MOST_GROWTH} times": max(time, memory) <= MOST_GROWTH}
         if job.seconds and scale == 1:
             checks[f"{title} in {job.seconds} s"] = best[2].cpu <= job.seconds
         if not job.command.startswith("plan"):

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from benchmarks.admission.cpu import call, connect
 from benchmarks.admission.pods import replica
 from benchmarks.process import cpu_seconds
-from benchmarks.report import describe_machine, print_table, verdict
+from benchmarks.report import MOST_GROWTH, describe_machine, print_table, verdict
 from lab.webhook import Webhook
 
 SIZES = (3, 30, 300)
-MOST_GROWTH = 13  # tenfold, and room for noise
 POLICY = """
 defaults: {swap: {max: 4Gi}, memory: {maxLimit: 12Gi}, onViolation: deny}
 nodes: [{name: small, memory: 64Gi, swap: 8Gi}, {name: large, memory: 256Gi, swap: 64Gi}]

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+MOST_GROWTH = 13  # for ten times the input, with room for the noise of shared cores
+
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [header, *rows]

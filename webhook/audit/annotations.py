@@ -6,9 +6,9 @@ from webhook.audit.catalog import RULES
 from webhook.audit.problem import Problem, annotation_path
 from webhook.core.asks import IGNORE, ask_keys
 from webhook.core.objects import StringMap
-from webhook.core.resources import FieldPath
+from webhook.core.resources import FieldPath, dotted
 from webhook.core.text import did_you_mean, quoted
-from webhook.manifests.inventory import Workload, dotted
+from webhook.manifests.inventory import Workload
 
 _MOST_COMPLAINTS = 5
 _IGNORABLE = [id for id, rule in RULES.items() if rule.severity != "error" and id != "invalid-ignore"]

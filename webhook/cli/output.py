@@ -71,7 +71,7 @@ def to_file(path: Path) -> Iterator[None]:
 
 
 def print_data(data: object, format: str) -> None:
-    sys.stdout.buffer.write(_encode(data, format))
+    sys.stdout.buffer.write(encoded(data, format))
 
 
 def print_lists(lists: Mapping[str, Iterable[object]], format: str) -> None:
@@ -81,7 +81,7 @@ def print_lists(lists: Mapping[str, Iterable[object]], format: str) -> None:
         write((f'{"," if index else "{"}\n  "{key}": [' if is_json else f"{key}:").encode())
         items, empty = iter(values), True
         while batch := list(islice(items, 200)):
-            text = _encode(batch, format)
+            text = encoded(batch, format)
             if is_json:
                 write((b"" if empty else b",") + text[1:-3].replace(b"\n", b"\n  "))
             else:
@@ -95,7 +95,7 @@ def print_lists(lists: Mapping[str, Iterable[object]], format: str) -> None:
         write(b"\n}\n")
 
 
-def _encode(data: object, format: str) -> bytes:
+def encoded(data: object, format: str) -> bytes:
     def encode(data: object) -> bytes:
         return _as_yaml(data) if format == "yaml" else msgspec.json.format(msgspec.json.encode(data)) + b"\n"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from webhook.cli.output import paint, print_data, print_table
+from webhook.cli.output import encoded, paint, print_data, print_table
 from webhook.core.quantity import approximate_bytes
 from webhook.core.status import ContainerReport, Intruders, NodeReport, Setting
 from webhook.core.text import printable
@@ -36,15 +36,11 @@ def print_survey_data(survey: Survey, format: str) -> None:
             for node in survey.nodes:
                 print_data([node], format)
     else:
-        head, key, tail = _json(rest).partition(b'\n  "nodes": [')
+        head, key, tail = encoded(rest, format).partition(b'\n  "nodes": [')
         write(head + key)
         for index, node in enumerate(survey.nodes):
-            write((b"," if index else b"") + (b"\n" + _json(node)).replace(b"\n", b"\n    "))
-        write(b"\n  " + tail + b"\n")
-
-
-def _json(data: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(data))
+            write((b"," if index else b"") + (b"\n" + encoded(node, format).rstrip()).replace(b"\n", b"\n    "))
+        write(b"\n  " + tail)
 
 
 def print_survey(survey: Survey, *, wide: bool) -> None:

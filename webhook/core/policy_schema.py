@@ -13,7 +13,7 @@ from webhook.core.asks import parse_percent
 from webhook.core.cpuset import CpuSet, parse_cpus
 from webhook.core.nodes import Shape
 from webhook.core.quantity import parse_bytes
-from webhook.core.resources import FieldPath
+from webhook.core.resources import FieldPath, dotted
 from webhook.core.text import did_you_mean, quoted
 
 _BUILT_IN = p.Rules()
@@ -202,7 +202,7 @@ def _explain(details: ErrorDetails) -> str:
             message = "must be a list, as in [a, b]"
         case "literal_error":
             message = f"must be {details['ctx']['expected']}, not {quoted(details['input'])}"
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in path).lstrip(".")
+    place = dotted(tuple(part if isinstance(part, int) else part[:64] for part in path)).lstrip(".")
     return f"{place}: {message}" if place else message
 
 

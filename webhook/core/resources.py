@@ -65,6 +65,10 @@ class PodResources(Struct, gc=False):
         return request + self.overhead.get(name, 0)
 
 
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+
+
 def aggregate(amounts: Iterable[tuple[Role, int]]) -> int:
     """The most that runs at one time, given containers in starting order."""
     running = peak = 0

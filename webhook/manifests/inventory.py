@@ -12,7 +12,7 @@ from webhook.core.decide import Cluster, Decision, Stage, decide
 from webhook.core.limitrange import Bounds, read_bounds
 from webhook.core.objects import LimitRange, Model, ObjectMeta, Pod, ResourceList
 from webhook.core.policy import Policy
-from webhook.core.resources import Amounts, FieldError, FieldPath, InvalidPod, read_amounts
+from webhook.core.resources import Amounts, FieldError, FieldPath, InvalidPod, dotted, read_amounts
 from webhook.core.text import quoted
 from webhook.core.workloads import TEMPLATE_PATHS
 from webhook.manifests.embedded import count, find_templates
@@ -198,10 +198,6 @@ class Inventory:
                     continue
                 self.findings.append(source.finding(path, notice.rule, severity, str(notice), notice.container))
             yield workload, decision
-
-
-def dotted(path: FieldPath) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
 
 
 def _at(value: Any, path: FieldPath) -> Any:

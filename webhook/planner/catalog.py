@@ -10,7 +10,7 @@ from msgspec import Struct
 from webhook.core.nodes import Shape
 from webhook.core.objects import Taint
 from webhook.core.quantity import QuantityError, parse_bytes
-from webhook.core.text import printable, quoted
+from webhook.core.text import plural, printable, quoted
 from webhook.planner.model import INSTANCE_TYPE, NodeType
 from webhook.planner.sheet import Row, SheetError, read_sheet
 
@@ -61,7 +61,7 @@ def read_catalog(path: Path | None, *, burstable: bool = False, swap: int = 0) -
         raise CatalogError(f"{source}: {error}") from None
     if not types:
         raise CatalogError(f"{source}: lists {'only burstable' if rows else 'no'} node types")
-    description = " ".join(filter(None, [f"{source}: {len(types):,} type{'s' * (len(types) > 1)}", *facts]))
+    description = " ".join(filter(None, [f"{source}: {plural(len(types), 'type')}", *facts]))
     if left_out := len(rows) - len(types):
         description += f" ({left_out} burstable left out)"
     return Catalog(types, description)

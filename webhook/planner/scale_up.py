@@ -111,10 +111,7 @@ def _reused(compiled: Compiled, node: Node, pods: _Pods) -> ReusedNode:
 
 
 def _by_key(pods: _Pods) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for group, number in pods:
-        found[group.key] = found.get(group.key, 0) + number
-    return dict(sorted(found.items()))
+    return dict(sorted(totals((group.key, number) for group, number in pods).items()))
 
 
 def _used(compiled: Compiled, node: Node) -> dict[str, int]:

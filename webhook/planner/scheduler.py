@@ -7,6 +7,7 @@ narrows the offers that could be it.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -16,6 +17,8 @@ from webhook.planner.compiled import Compiled, Pool
 from webhook.planner.hosts import CPU, MEMORY, NO_ZONE, first
 from webhook.planner.model import Progress
 from webhook.planner.topology import Topology
+
+_K = TypeVar("_K")
 
 
 class Node(Struct, eq=False):
@@ -226,10 +229,10 @@ class Scheduler:
             self._topology.record(pod, count, node.number, node.zone, node.hosts)
 
 
-def totals(counts: Iterable[tuple[PodClass, int]]) -> dict[PodClass, int]:
-    found: dict[PodClass, int] = {}
-    for pod, count in counts:
-        found[pod] = found.get(pod, 0) + count
+def totals(counts: Iterable[tuple[_K, int]]) -> dict[_K, int]:
+    found: dict[_K, int] = {}
+    for key, count in counts:
+        found[key] = found.get(key, 0) + count
     return found
 
 

@@ -1,17 +1,19 @@
 #!/bin/bash
-# Install Debian into root/ in this folder, from the mirror that this machine's apt uses.
+# base.sh SUITE MIRROR: install that Debian into root/ in this folder.
 set -euo pipefail
-mirror() { apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sort -u | sed -n 1p; }
-[ -n "$(mirror)" ] || apt-get update
-mirror=$(mirror)
-[ -n "$mirror" ] || { echo "apt has no Debian mirror" >&2; exit 1; }
+suite=$1 mirror=$2
+more=()
+if [ "$suite" = trixie ]; then  # its kernel lacks the v1 memory and cpuset controllers, so bookworm's is added
+  install='apt-get install -qy linux-image-cloud-amd64/bookworm --allow-downgrades -o APT::Get::AutomaticRemove=false'
+  more=(--customize-hook="chroot \"\$1\" $install" "deb $mirror bookworm main")
+else  # the index of an unreleased Debian expires in a week, sooner than a caching mirror renews it; signatures still count
+  more=(--aptopt='Acquire::Check-Valid-Until "false"')
+fi
 
-# Bookworm's kernel is added because trixie's lacks the v1 memory and cpuset controllers.
 INITRD=No unshare -m mmdebstrap --mode=root --variant=apt \
   --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
   --include=systemd-sysv,udev,dbus,kmod,initramfs-tools,linux-image-cloud-amd64 \
-  --include=containerd,runc,containernetworking-plugins,iptables,nftables,iproute2,procps \
+  --include=containerd,runc,crun,containernetworking-plugins,iptables,nftables,iproute2,procps \
   --include=python3,busybox-static,stress-ng,openssh-server,inotify-tools \
-  --customize-hook='chroot "$1" apt-get install -qy linux-image-cloud-amd64/bookworm --allow-downgrades -o APT::Get::AutomaticRemove=false' \
-  trixie root "deb $mirror trixie main" "deb $mirror bookworm main"
+  "$suite" root "deb $mirror $suite main" "${more[@]}"

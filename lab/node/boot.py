@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lab.node.build import qemu
 from lab.node.host import GUEST_IP, HOST_IP, call
 from lab.node.sandbox import Sandbox
 from lab.node.settings import Settings
@@ -9,7 +10,8 @@ from lab.tools import bin_dir
 
 _KERNEL_FLAGS = (
     "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off noresume apparmor=0 audit=0 "
-    "nowatchdog no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0"
+    "nowatchdog no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0 "
+    "oops=panic panic=-1"  # with -no-reboot, QEMU ends at once when the kernel crashes
 )
 _V1_FLAGS = "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1 swapaccount=1"
 
@@ -19,20 +21,20 @@ def start_guest(box: Sandbox, disk: Path, settings: Settings) -> None:
     with (box.dir / "swap.raw").open("wb") as swap:
         swap.truncate(settings.swap << 20)
     call(["mkswap", box.dir / "swap.raw"])  # only the guest turns it on
-    kernel, flags = ("6.1", f"{_KERNEL_FLAGS} {_V1_FLAGS}") if settings.cgroup == "v1" else ("6.12", _KERNEL_FLAGS)
+    flags = f"{_KERNEL_FLAGS} {_V1_FLAGS}" if settings.cgroup == "v1" else _KERNEL_FLAGS
     numa = "".join(
         f" -object memory-backend-ram,id=m{n},size={settings.memory // settings.sockets}M"
         f" -numa node,nodeid={n},memdev=m{n} -numa cpu,node-id={n},socket-id={n}"
         for n in range(settings.sockets)
     )
     # An Intel CPU model, because the emulated AMD ones cannot show sibling threads.
-    machine = f"""-accel tcg,thread=multi -machine q35 -cpu Nehalem -nodefaults -display none -serial file:console.log
-        -smp sockets={settings.sockets},cores={settings.cores},threads=2 -m {settings.memory} {numa}
+    machine = f"""-accel tcg,thread=multi -machine q35 -cpu Nehalem -nodefaults -display none -no-reboot
+        -serial file:console.log -smp sockets={settings.sockets},cores={settings.cores},threads=2 -m {settings.memory} {numa}
         -drive file=disk.qcow2,if=virtio,cache=unsafe -drive file=swap.raw,format=raw,if=virtio,cache=unsafe
         -device virtio-rng-pci -device virtio-net-pci,netdev=n,romfile=
         -netdev user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:2222-:22,hostfwd=tcp:{GUEST_IP}:10250-:10250"""
-    system = ["-kernel", disk / f"vmlinuz-{kernel}", "-initrd", disk / f"initrd-{kernel}", "-append", flags]
-    box.start("qemu", "qemu-system-x86_64", *machine.split(), *system)
+    kernel = ["-kernel", disk / f"vmlinuz-{settings.cgroup}", "-initrd", disk / f"initrd-{settings.cgroup}"]
+    box.start("qemu", *qemu(), *machine.split(), *kernel, "-append", flags)
 
 
 def start_api_server(box: Sandbox) -> None:

@@ -6,11 +6,13 @@ root=$PWD/root
 cp -a "$1" "$root"
 
 # This initrd only mounts the disk. Debian's runs udev, which is slow under emulation.
-for kernel in "$root"/boot/vmlinuz-*; do
-  release=${kernel##*/vmlinuz-}; series=$(cut -d. -f1,2 <<<"$release")
+# The kernels are named for the cgroup version that they serve: v1 the oldest, and v2 the newest.
+releases=$(ls "$root/usr/lib/modules" | sort -V)
+for version in v1 v2; do
+  if [ $version = v1 ]; then release=$(head -1 <<<"$releases"); else release=$(tail -1 <<<"$releases"); fi
   mkdir -p initrd/{dev,new,modules}; cp "$root/bin/busybox" initrd/
   n=10
-  for module in $(chroot "$root" modprobe -S "$release" --show-depends -a virtio_pci virtio_blk crc32c_generic ext4 |
+  for module in $(chroot "$root" modprobe -S "$release" --show-depends -a virtio_pci virtio_blk crc32c_generic ext4 2>/dev/null |
       awk '$1 == "insmod" && !seen[$2]++ {print $2}'); do
     xz -dcf "$root$module" >"initrd/modules/$n.ko"; n=$((n + 1))
   done
@@ -23,8 +25,8 @@ until [ -b /dev/vda ]; do /busybox sleep 0.1; done
 exec /busybox switch_root /new /sbin/init
 END
   chmod +x initrd/init
-  (cd initrd; find . | cpio --quiet -o -H newc) >"initrd-$series"
-  rm -r initrd; mv "$kernel" "vmlinuz-$series"
+  (cd initrd; find . | cpio --quiet -o -H newc) >"initrd-$version"
+  rm -r initrd; cp "$root/boot/vmlinuz-$release" "vmlinuz-$version"
 done
 
 ssh-keygen -q -t ed25519 -N '' -C lab -f id_ed25519
@@ -56,28 +58,6 @@ put /etc/cni/net.d/10-lab.conflist <<'END'
 {"cniVersion": "1.0.0", "name": "lab", "plugins": [
   {"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
    "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
-END
-put /etc/containerd/config.toml <<'END'
-version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "localhost/pause:lab"
-  disable_apparmor = true
-  [plugins."io.containerd.grpc.v1.cri".cni]
-    bin_dir = "/usr/lib/cni"
-  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-    runtime_type = "io.containerd.runc.v2"
-    [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
-      SystemdCgroup = true
-[plugins."io.containerd.nri.v1.nri"]
-  disable = true
-END
-put /etc/systemd/system/kubelet.service <<END
-[Unit]
-After=containerd.service
-StartLimitIntervalSec=0
-[Service]
-ExecStart=/usr/local/bin/kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf --node-ip $GUEST_IP --housekeeping-interval 30s
-Restart=always
 END
 put /etc/systemd/system/kube-proxy.service <<END
 [Service]

@@ -99,7 +99,7 @@ class Enforcer:
             return
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as archive:
             shutil.copytree(package, Path(folder, "webhook"), ignore=shutil.ignore_patterns("__pycache__"))
-            compile_for_guest(Path(folder), _SOURCE)
+            compile_for_guest(self.node.settings.debian, Path(folder), _SOURCE)
             with tarfile.open(fileobj=archive, mode="w") as tar:
                 tar.add(Path(folder, "webhook"), "webhook")
             archive.seek(0)

@@ -2,7 +2,8 @@
 
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,28 @@ class LabError(Exception):
     """A part of the lab is missing, or a command failed."""
 
 
-def call(command: Sequence[str | Path], *, check: bool = True, timeout: float = TIMEOUT, **options: Any) -> Result:
-    if "stdin" not in options:
-        options["input"] = options.get("input") or ""
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout, **options)
+def call(
+    command: Sequence[str | Path],
+    *,
+    check: bool = True,
+    timeout: float = TIMEOUT,
+    input: str | None = None,
+    guard: Callable[[], None] = lambda: None,
+    **options: Any,
+) -> Result:
+    """Run a program to its end. `guard` is called meanwhile and afterwards, and ends the wait by raising."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = subprocess.Popen(command, text=True, errors="replace", **pipes | options)
+    with ThreadPoolExecutor(1) as pool:
+        outputs = pool.submit(process.communicate, input, timeout)
+        try:
+            while not wait([outputs], timeout=1).done:
+                guard()
+        finally:
+            process.kill()
+    guard()
+    stdout, stderr = outputs.result()
+    result = subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
     if check and result.returncode:
         output = result.stdout[-2000:] + result.stderr[-4000:]
         raise LabError(f"exit status {result.returncode} from {shlex.join(map(str, command))}\n{output}")

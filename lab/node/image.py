@@ -4,11 +4,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from lab.node.build import BUILD_TIMEOUT, PYTHON, REQUIREMENTS, debian_mirror, install_host_packages, source_digest
+from lab.node.build import BUILD_TIMEOUT, REQUIREMENTS, debian_mirror, install_host_packages, source_digest
 from lab.node.host import PROJECT, call
 from lab.tools import cache_dir, cached
 
 REPOSITORY, TAG = "localhost/podqos", "lab"
+PYTHON = "3.13"  # the base's
 _BASE = "localhost/base:lab"
 _DEBIAN = (
     "--mode=root",

@@ -14,20 +14,18 @@ from pathlib import Path
 from typing import Any, Self
 
 import httpx2
-import yaml
 
 from lab.node import boot
 from lab.node.build import disk_dir
 from lab.node.host import HERE, NODE, SCRIPT_ENV, TIMEOUT, LabError, Result, call
 from lab.node.pods import Object
 from lab.node.sandbox import Sandbox
-from lab.node.settings import Settings
+from lab.node.settings import LAYOUTS, Settings
 from lab.tools import bin_dir
 from lab.webhook import PODQOS, Webhook
 
 _SSH = """ssh -F /dev/null -i id_ed25519 -p 2222 -S ssh.sock -o BatchMode=yes -o ConnectTimeout=60 -o LogLevel=ERROR
     -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256 root@127.0.0.1"""
-_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 _CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 
 
@@ -53,7 +51,7 @@ class Node:
 
     def __enter__(self) -> Self:
         if not self._attached:
-            disk = disk_dir()
+            disk = disk_dir(self.settings.debian)
             if self.box.exists():
                 raise LabError(f"{self.box.namespace} is already up")
             with ExitStack() as stack:
@@ -90,20 +88,20 @@ class Node:
 
     def kubectl(self, *args: str | Path, **options: Any) -> Result:
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.box.dir / 'cache'}"]
-        return call([*self.box.prefix, bin_dir() / "kubectl", *flags, *args], **options)
+        return self.box.call([bin_dir() / "kubectl", *flags, *args], **options)
 
     def helm(self, *args: str | Path, **options: Any) -> Result:
-        return call([*self.box.prefix, bin_dir() / "helm", f"--kubeconfig={self.kubeconfig}", *args], **options)
+        return self.box.call([bin_dir() / "helm", f"--kubeconfig={self.kubeconfig}", *args], **options)
 
     def podqos(self, *args: str | Path, **options: Any) -> Result:
         """The working tree's command, as a cluster admin."""
-        return call([*self.box.prefix, PODQOS, *args, f"--kubeconfig={self.kubeconfig}"], **options)
+        return self.box.call([PODQOS, *args, f"--kubeconfig={self.kubeconfig}"], **options)
 
     def shell(self, line: str, *, variables: dict[str, str], **options: Any) -> Result:
         """A cluster admin's shell, with kubectl, helm and the working tree's podqos on its PATH."""
         path = os.pathsep.join(map(str, [bin_dir(), PODQOS.parent, os.environ["PATH"]]))
         admin = {"PATH": path, "KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.box.dir / "cache")}
-        return call([*self.box.prefix, "bash", "-c", line], env=os.environ | admin | variables, **options)
+        return self.box.call(["bash", "-c", line], env=os.environ | admin | variables, **options)
 
     @cached_property
     def http(self) -> httpx2.Client:
@@ -140,9 +138,14 @@ class Node:
         statuses = [*found["status"].get("containerStatuses", []), *found["status"].get("initContainerStatuses", [])]
         ids = {status["name"]: status.get("containerID", "").rpartition("/")[2] for status in statuses}
         root = "/sys/fs/cgroup" + (f"/{controller}" if self.settings.cgroup == "v1" else "")
-        path = self.run(f"find {root}/kubepods.slice -name cri-containerd-{ids.get(container)}.scope").stdout.strip()
+        path = self.run(f"find {root}/{self.kubepods} -type d -name '*{ids.get(container) or None}*'").stdout.strip()
         assert path, f"{pod}/{container} has no cgroup"  # an assertion, so that `eventually` tries again
         return path
+
+    @property
+    def kubepods(self) -> str:
+        """The cgroup that holds every pod."""
+        return "kubepods.slice" if self.settings.driver == "systemd" else "kubepods"
 
     def pause_api(self) -> None:
         """Connections stay open and nothing answers, as in a network partition."""
@@ -202,7 +205,7 @@ class Node:
             self.restart_kubelet()
 
     def restart_kubelet(self) -> None:
-        self.write(_KUBELET_CONFIG, yaml.safe_dump(self.settings.kubelet_config()))
+        self.write(LAYOUTS[self.settings.layout].config, json.dumps(self.settings.kubelet_config()))
         self.run("systemctl restart kubelet")
         # /healthz answers before the CPU manager has started.
         self._wait_in_guest("kubelet", f"[ -f {_CPU_STATE} ] && busybox wget -qO- http://127.0.0.1:10248/healthz")
@@ -219,6 +222,7 @@ class Node:
         box.wait_until("the guest", self._connect, "qemu")
         for file in (box.dir / "guest").iterdir():
             self.write(f"/etc/kubernetes/{file.name}", file.read_text())
+        self._lay_out()
         self._start_containerd()
         self.run("ctr -n k8s.io images import /var/lib/lab/images.tar")
         self.restart_kubelet()
@@ -232,12 +236,18 @@ class Node:
         return (self.box.dir / "ssh.sock").exists()
 
     def _ssh(self, *args: str, **options: Any) -> Result:
-        return call([*self.box.prefix, *_SSH.split(), *args], cwd=self.box.dir, **options)
+        return self.box.call([*_SSH.split(), *args], cwd=self.box.dir, **options)
+
+    def _lay_out(self) -> None:
+        for path, text in self.settings.units().items():
+            self.write(path, text)
+        self.run("systemctl daemon-reload")
+        if not LAYOUTS[self.settings.layout].dbus:  # the kubelet and runc then use systemd's private socket
+            self.run("systemctl mask --now dbus.socket dbus.service; rm -rf /run/dbus")
 
     def _start_containerd(self) -> None:
-        disable = json.dumps(not self.settings.nri)
-        self.run(f"""sed -i 's/^  disable = .*/  disable = {disable}/' /etc/containerd/config.toml
-            rm -f /run/nri/nri.sock; systemctl restart containerd""")
+        self.write("/etc/containerd/config.toml", self.settings.containerd_config())
+        self.run("rm -f /run/nri/nri.sock; systemctl restart containerd")
 
     def _wait_in_guest(self, unit: str, condition: str) -> None:
         self.run(f"""until {condition} 2>/dev/null; do

@@ -7,13 +7,14 @@ import shutil
 import signal
 import ssl
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import httpx2
 
-from lab.node.host import GUEST_IP, TIMEOUT, LabError, call
+from lab.node.host import GUEST_IP, TIMEOUT, LabError, Result, call
 from lab.tools import cache_dir
 from lab.webhook import eventually
 
@@ -78,10 +79,25 @@ class Sandbox:
         return name in self._children and self._children[name].poll() is None
 
     def send(self, name: str, number: signal.Signals) -> None:
-        with suppress(FileNotFoundError, ProcessLookupError):
-            pid = int((self.dir / f"{name}.pid").read_text())
-            if self._handle.samefile(f"/proc/{pid}/ns/net"):  # otherwise the pid has been reused
+        with suppress(ProcessLookupError):
+            if pid := self._pid(name):
                 os.kill(pid, number)
+
+    def call(self, command: Sequence[str | Path], **options: Any) -> Result:
+        """Run a program in the namespace. It fails as soon as the guest ends, so nothing waits on a crashed kernel."""
+        return call([*self.prefix, *command], guard=self.check_guest, **options)
+
+    def check_guest(self) -> None:
+        """Fail, with the end of its console, if the guest has ended."""
+        if not self._pid("qemu"):
+            raise LabError(f"the guest has crashed or stopped\n{self._logs('console', 60)}\n{self._logs('qemu')}")
+
+    def _pid(self, name: str) -> int | None:
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            pid = int((self.dir / f"{name}.pid").read_text())
+            if self.running(name) or self._handle.samefile(f"/proc/{pid}/ns/net"):  # or the pid has been reused
+                return pid
+        return None
 
     def wait_until(self, what: str, ready: Callable[[], object], *needed: str) -> None:
         """Fails at once when one of the `needed` processes has exited."""
@@ -108,18 +124,19 @@ class Sandbox:
                 _setns(outside.fileno())
 
     def client(self, url: str, tls: ssl.SSLContext) -> httpx2.Client:
-        entered = self.entered
+        entered, check_guest = self.entered, self.check_guest
 
         class Transport(httpx2.HTTPTransport):
             def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+                check_guest()
                 with entered():
                     return super().handle_request(request)
 
         return httpx2.Client(base_url=url, transport=Transport(verify=tls), trust_env=False, timeout=60)
 
-    def _logs(self, pattern: str) -> str:
-        logs = sorted(self.dir.glob(f"{pattern}.log"))
-        return "\n".join(f"{log.stem}: {line}" for log in logs for line in log.read_text("latin1").splitlines()[-8:])
+    def _logs(self, pattern: str, lines: int = 8) -> str:
+        tails = {log.stem: log.read_text("latin1").splitlines()[-lines:] for log in self.dir.glob(f"{pattern}.log")}
+        return "\n".join(f"{name}: {line}" for name, tail in sorted(tails.items()) for line in tail)
 
 
 def _setns(descriptor: int) -> None:

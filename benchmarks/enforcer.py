@@ -18,8 +18,9 @@ from types import SimpleNamespace
 from benchmarks.process import cpu_seconds, peak_rss_bytes
 from benchmarks.report import describe_machine, print_table, verdict
 from lab.fake_node import MI, SETTINGS, FakeNode, container
+from webhook.enforcer.kubelet import ContainerName
 from webhook.enforcer.loop import RESYNC_SECONDS, Loop
-from webhook.enforcer.nri.replies import Replies
+from webhook.enforcer.nri.replies import Replies, Start
 from webhook.enforcer.tree import container_id
 
 TARGET_PODS, PASS_MS, RSS_MIB, IDLE_PERCENT = 250, 50, 80, 0.5
@@ -93,13 +94,18 @@ def time_passes(node, options):
     return times[0], times[1:], writes[0]
 
 
-def time_synchronize(node):
-    """Milliseconds of CPU to answer a runtime that holds no value of ours yet."""
-    inputs = node.inputs()
-    ids = {container_id(node.cgroups[f"{pod}/{name}"]) for pod in node.pods for name in NAMES}
+def time_start(node):
+    """Milliseconds of CPU for which the start of one more container is held."""
+    pod = node.add_pod("new", *(container(name, memory="64Mi/128Mi") for name in NAMES), waiting=NAMES[:1])
+    node.create("new", NAMES[0])
+    inputs, name = node.inputs(), ContainerName("new", "team", NAMES[0])
+    start = Start(container_id(node.cgroups[f"new/{NAMES[0]}"]), pod["metadata"]["uid"], name)
     started = time.thread_time()
-    assert Replies(node.enforcer, lambda: inputs).synchronize(ids).keys() == ids
-    return (time.thread_time() - started) * 1000
+    Replies(node.enforcer, lambda: inputs).start(start)
+    milliseconds = (time.thread_time() - started) * 1000
+    node.report("new", NAMES[0])
+    verify(node)
+    return milliseconds
 
 
 def serve_api(node):
@@ -167,7 +173,7 @@ def main():
             first, steady, writes = time_passes(node, options)
             median = statistics.median(steady)
             row = [f"{pods}", f"{first:.0f}", f"{writes}", f"{median:.1f}", f"{max(steady):.1f}", "0"]
-            row.append(f"{time_synchronize(node):.0f}")
+            row.append(f"{time_start(node):.0f}")
             rss, idle = (None, None) if options.no_process else measure_process(node, Path(folder))
             rows.append([*row, *(("", "") if options.no_process else (f"{rss:.0f}", f"{idle:.2f}"))])
             if pods == TARGET_PODS and not options.profile:
@@ -176,7 +182,7 @@ def main():
                 targets[f"peak RSS {rss:.0f} MiB, at most {RSS_MIB}"] = rss <= RSS_MIB
                 targets[f"idle {idle:.2f}% of a core, at most {IDLE_PERCENT}"] = idle <= IDLE_PERCENT
     header = ["Pods", "First, ms", "Its writes", "Steady, ms", "Slowest, ms", "Their writes"]
-    header += ["Synchronize, ms", "Peak MiB", "Idle, %"]
+    header += ["Start held, ms", "Peak MiB", "Idle, %"]
     print_table(f"CPU a pass, garbage collection {options.gc}", header, rows)
     print("", *(verdict(*each) for each in targets.items()), sep="\n")
     return int(not all(targets.values()))

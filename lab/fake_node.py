@@ -22,7 +22,7 @@ from webhook.enforcer.host_cpuset import HostCpuset
 from webhook.enforcer.loop import Settings
 from webhook.enforcer.pods import NodePod
 from webhook.enforcer.reader import Inputs
-from webhook.enforcer.tree import HOST_CPUSET
+from webhook.enforcer.tree import HOST_CPUSET, ancestors, container_id
 
 MI, GI = 1 << 20, 1 << 30
 NO_LIMIT = "9223372036854771712"
@@ -61,14 +61,18 @@ class Killed(BaseException):
 
 
 class FakeSystemd:
+    """Keeps properties by unit. `failure` is raised by every call."""
+
     def __init__(self):
-        self.units = {}
+        self.units, self.failure = {}, None
 
     def set(self, unit, values):
+        if self.failure:
+            raise self.failure
         self.units.setdefault(unit, {}).update(values)
 
-    def allowed_cpus(self, unit):
-        return self.units.get(unit, {}).get("cpus", "")
+    def settle(self):
+        pass
 
 
 class _HostCpuset(HostCpuset):
@@ -111,6 +115,7 @@ class FakeNode:
         for number in (0, 1):
             put(system / f"node/node{number}/cpulist", f"{number * half}-{number * half + half - 1}")
         put(paths.kubelet / "cpu_manager_state", '{"policyName":"none","defaultCpuSet":"","checksum":1}')
+        put(paths.kubelet / "config.yaml", "kind: KubeletConfiguration")
         paths.links.mkdir(parents=True)
         paths.state.mkdir(parents=True)
         self._base = ["kubelet", "kubepods"] if kind else ["kubepods"]
@@ -154,6 +159,7 @@ class FakeNode:
             folder.mkdir(parents=True)
             for file in self._padding:
                 os.link(file, f"{folder}/{file.name}")
+        (folder / "cgroup.freeze").write_text("0")
         for name, value in files.items():
             (folder / f"memory.{name}").write_text(str(value))
         self.make_cpuset(cgroup)
@@ -184,9 +190,18 @@ class FakeNode:
         return pod
 
     def start(self, pod, name):
+        self.create(pod, name)
+        self.report(pod, name)
+
+    def create(self, pod, name):
+        """Makes the container's cgroup, as the runtime does."""
         each = next(each for each in self.pods[pod]["spec"]["containers"] if each["name"] == name)
         limit = each["resources"]["limits"].get("memory")
-        found = self._start(pod, name, limit=limit and parse_bytes(limit), swap=0)
+        self._start(pod, name, limit=limit and parse_bytes(limit), swap=0)
+
+    def report(self, pod, name):
+        """Says which container a cgroup is, as the kubelet does."""
+        found = container_id(self.cgroups[f"{pod}/{name}"])
         put(self.paths.links / f"{pod}_team_{name}-{found}.log", "")
         status = {"name": name, "containerID": f"runtime://{found}", "state": {"running": {}}}
         self.pods[pod]["status"]["containerStatuses"].append(status)
@@ -201,14 +216,23 @@ class FakeNode:
             self.make(f"{self.cgroups[pod]}/crio-conmon-{found}{suffix}")
         if self.runtime == "crun":
             self.make(f"{cgroup}/container", **values)
-        return found
+
+    def add_process(self, cgroup, pid, *command):
+        if not (self.memory / cgroup).exists():
+            for each in (*reversed(list(ancestors(cgroup))), cgroup):
+                self.make(each)
+        with (self.memory / cgroup / "cgroup.procs").open("a") as processes:
+            processes.write(f"{pid}\n")
+        files = {"comm": os.path.basename(command[0]), "cmdline": "\0".join(command) + "\0", "oom_score_adj": "900"}
+        for name, text in files.items():
+            put(self.paths.proc / f"{pid}/{name}", text)
 
     def remove_pod(self, name):
         del self.pods[name]
         for mount in {self.memory, self.cpuset}:
             shutil.rmtree(mount / self.cgroups[name])
 
-    def admit(self, name):
+    def admit(self, name, file="allocated_pods_state"):
         """Records the pod's present resources, as the kubelet does."""
         pod = self.pods[name]
         resources = {each["name"]: each["resources"] for each in pod["spec"]["containers"]}
@@ -216,7 +240,7 @@ class FakeNode:
         self.allocated[pod["metadata"]["uid"]] = entry
         fresh = self.paths.kubelet / "fresh"
         put(fresh, json.dumps({"data": json.dumps({"entries": self.allocated})}))
-        fresh.replace(self.paths.kubelet / "allocated_pods_state")
+        fresh.replace(self.paths.kubelet / file)
 
     def set_policy(self, **document):
         self.policy = build_policy({"defaults": {"swap": {"formula": "kubelet"}}, **document})
@@ -244,7 +268,7 @@ class FakeNode:
 
     def inputs(self):
         pods = [msgspec.convert(pod, NodePod) for pod in self.pods.values()]
-        return Inputs(self.policy, msgspec.convert(self.node, Node), {pod.key: pod.slimmed() for pod in pods})
+        return Inputs(self.policy, msgspec.convert(self.node, Node), {pod.key: pod.slimmed() for pod in pods}, "podqos")
 
     def run(self):
         self.writes.clear()

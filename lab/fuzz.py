@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["webhook"]):
     from webhook.core.policy_schema import build_policy
     from webhook.core.record import read_record
     from webhook.core.words import describe_figures
-    from webhook.enforcer import journal, kubelet
+    from webhook.enforcer import journal, kubelet, kubelet_config
     from webhook.enforcer.nri import protobuf, wire
     from webhook.manifests import reader, stream
 
@@ -111,7 +111,7 @@ def fuzz_reviews(data):
 
 
 def fuzz_kubelet(data):
-    for parse in (kubelet.parse_cpu_manager_state, kubelet.parse_allocations, kubelet.parse_config):
+    for parse in (kubelet.parse_cpu_manager_state, kubelet.parse_allocations, kubelet_config.parse_config):
         with suppress(ValueError, RecursionError):
             parse(data)
 

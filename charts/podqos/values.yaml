@@ -84,6 +84,7 @@ webhook:
   affinity: {}
   # Without any, replicas prefer different nodes and zones.
   topologySpreadConstraints: []
+  # Without one, the chart's own: above every tenant's, and never preempting.
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
@@ -95,9 +96,9 @@ webhook:
 enforcer:
   # The kubelet's --root-dir, mounted read-only.
   kubeletDir: /var/lib/kubelet
-  # Its folders that hold Secrets, keys and sockets, which empty ones hide. Each must exist on every node.
+  # Its folders that hold Secrets, keys and sockets, which empty ones hide. A node that lacks one gets it, empty.
   maskedFolders: [pods, pki, checkpoints, plugins, plugins_registry, device-plugins, pod-resources]
-  # For the host fence on cgroup v1, and for `podqos status --intruders`.
+  # To find the kubelet's flags, lower the webhook's OOM score, fence the host on cgroup v1, and list intruders.
   hostPID: true
   # Where the runtime offers NRI, values are in place before a container's first instruction.
   nri: true
@@ -118,14 +119,16 @@ enforcer:
   containerSecurityContext:
     allowPrivilegeEscalation: false
     readOnlyRootFilesystem: true
-    # Only cgroup v1 needs these: to make a cpuset in the read-only root folder, and to move host daemons into it.
-    capabilities: {drop: [ALL], add: [DAC_OVERRIDE, SYS_NICE]}
+    # DAC_OVERRIDE and SYS_RESOURCE lower the OOM score of podqos's own pods. On cgroup v1, DAC_OVERRIDE makes a cpuset
+    # in the read-only root folder, and SYS_NICE moves host daemons into it.
+    capabilities: {drop: [ALL], add: [DAC_OVERRIDE, SYS_NICE, SYS_RESOURCE]}
     # The runtimes' default AppArmor profile and SELinux type may not call systemd over D-Bus.
     appArmorProfile: {type: Unconfined}
     seLinuxOptions: {type: spc_t}
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
   affinity: {}
+  # Without one, the chart's own: above every tenant's, and never preempting.
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}

@@ -13,7 +13,7 @@ fi
 INITRD=No unshare -m mmdebstrap --mode=root --variant=apt \
   --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-  --include=systemd-sysv,udev,dbus,kmod,initramfs-tools,linux-image-cloud-amd64 \
+  --include=systemd-sysv,udev,dbus,kmod,mount,initramfs-tools,linux-image-cloud-amd64 \
   --include=containerd,runc,crun,containernetworking-plugins,iptables,nftables,iproute2,procps \
   --include=python3,busybox-static,stress-ng,openssh-server,inotify-tools \
   "$suite" root "deb $mirror $suite main" "${more[@]}"

@@ -29,9 +29,9 @@ def start_guest(box: Sandbox, disk: Path, settings: Settings) -> None:
     )
     # An Intel CPU model, because the emulated AMD ones cannot show sibling threads.
     machine = f"""-accel tcg,thread=multi -machine q35 -cpu Nehalem -nodefaults -display none -no-reboot
-        -serial file:console.log -smp sockets={settings.sockets},cores={settings.cores},threads=2 -m {settings.memory} {numa}
+        -smp sockets={settings.sockets},cores={settings.cores},threads=2 -m {settings.memory} {numa}
         -drive file=disk.qcow2,if=virtio,cache=unsafe -drive file=swap.raw,format=raw,if=virtio,cache=unsafe
-        -device virtio-rng-pci -device virtio-net-pci,netdev=n,romfile=
+        -serial file:console.log -device virtio-rng-pci -device virtio-net-pci,netdev=n,romfile=
         -netdev user,id=n,ipv6=off,hostfwd=tcp:127.0.0.1:2222-:22,hostfwd=tcp:{GUEST_IP}:10250-:10250"""
     kernel = ["-kernel", disk / f"vmlinuz-{settings.cgroup}", "-initrd", disk / f"initrd-{settings.cgroup}"]
     box.start("qemu", *qemu(), *machine.split(), *kernel, "-append", flags)

@@ -73,10 +73,20 @@ def _program_in(root: Path, name: str) -> list[str | Path]:
     return [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, root / "usr/bin" / name]
 
 
-def source_digest() -> str:
-    package = PROJECT / "webhook"
+def source_digest(project: Path) -> str:
+    package = project / "webhook"
     files = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return hashlib.sha256(repr([(path, path.read_bytes()) for path in files]).encode()).hexdigest()
+
+
+def released_tree(commit: str) -> Path:
+    """Return a folder with the project's files as of that commit."""
+
+    def unpack(folder: Path) -> None:
+        call(["git", "archive", "--output", folder / "tree.tar", commit], cwd=PROJECT)
+        call(["tar", "-xf", "tree.tar"], cwd=folder)
+
+    return cached(cache_dir() / "node" / "release", commit, unpack)
 
 
 def debian_mirror() -> str:

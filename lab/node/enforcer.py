@@ -26,8 +26,9 @@ _METRICS_PORT, _STATUS_PORT = 9465, 9466
 
 
 class Enforcer:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, project: Path = PROJECT) -> None:
         self.node = node
+        self.project = project
 
     def start(self, *flags: str, policy: str | None = None, wait: bool = True) -> None:
         """Starts with an empty log, and waits for the first pass. Without `policy`, the last one set stays."""
@@ -94,7 +95,7 @@ class Enforcer:
 
     def sync(self) -> None:
         """Copies webhook/ into the guest, compiled, if it has changed."""
-        package, digest = PROJECT / "webhook", source_digest()
+        package, digest = self.project / "webhook", source_digest(self.project)
         if self.node.run(f"cat {_SOURCE}/digest", check=False).stdout.strip() == digest:
             return
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as archive:

@@ -21,21 +21,22 @@ _DEBIAN = (
 )
 
 
-def image_archive() -> Path:
+def image_archive(project: Path = PROJECT, tag: str = TAG) -> Path:
+    """Return the image of a tree with today's dependencies."""
     install_host_packages()
     folder = cache_dir() / "node"
     store = cached(folder / "image-store", _DEBIAN, _make_base)
     wheels = cached(folder / "wheels", (PYTHON, REQUIREMENTS.read_text()), _download_wheels)
 
     def build(target: Path) -> None:
-        for stale in set(folder.glob("archive-*")) - {target}:
+        for stale in set(folder.glob(f"archive-{tag}-*")) - {target}:
             shutil.rmtree(stale)
-        name = f"{REPOSITORY}:{TAG}"
+        name = f"{REPOSITORY}:{tag}"
         arguments = [f"--build-arg={each}" for each in (f"BASE={_BASE}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/mnt")]
         offline = ["--isolation=chroot", "--pull-never", f"--volume={wheels}:/mnt:ro"]
         # The first stage gets a name so that pruning spares it.
         for flags in (["--target=build", "--tag=localhost/dependencies:lab"], [f"--tag={name}"]):
-            _buildah(store, "build", "--layers", *offline, *arguments, *flags, PROJECT)
+            _buildah(store, "build", "--layers", *offline, *arguments, *flags, project)
         _buildah(store, "rmi", "--prune")
         # This format's layers are not compressed, which spares the emulated guest the unpacking.
         _buildah(store, "push", name, f"docker-archive:{target / 'image.tar'}:{name}")
@@ -43,10 +44,10 @@ def image_archive() -> Path:
     recipe = (
         store,
         wheels,
-        source_digest(),
-        [(PROJECT / name).read_text() for name in ("Dockerfile", ".dockerignore")],
+        source_digest(project),
+        [(project / name).read_text() for name in ("Dockerfile", ".dockerignore")],
     )
-    return cached(folder / "archive", recipe, build, ["image.tar"]) / "image.tar"
+    return cached(folder / f"archive-{tag}", recipe, build, ["image.tar"]) / "image.tar"
 
 
 def _buildah(store: Path, *args: str | Path) -> str:

@@ -132,15 +132,15 @@ class Node:
     def cgroup(
         self, pod: str, container: str | None = None, *, controller: str = "memory", namespace: str = "default"
     ) -> str:
-        """The folder in the guest of a container, by default the first. `controller` matters only on v1."""
+        """Return the folder that holds a container's processes, by default the first's. `controller` is for v1."""
         found = self.get("pod", pod, namespace)
         container = container or found["spec"]["containers"][0]["name"]
         statuses = [*found["status"].get("containerStatuses", []), *found["status"].get("initContainerStatuses", [])]
         ids = {status["name"]: status.get("containerID", "").rpartition("/")[2] for status in statuses}
         root = "/sys/fs/cgroup" + (f"/{controller}" if self.settings.cgroup == "v1" else "")
-        path = self.run(f"find {root}/{self.kubepods} -type d -name '*{ids.get(container) or None}*'").stdout.strip()
-        assert path, f"{pod}/{container} has no cgroup"  # an assertion, so that `eventually` tries again
-        return path
+        paths = self.run(f"find {root}/{self.kubepods} -type d -path '*{ids.get(container) or None}*'").stdout.split()
+        assert paths, f"{pod}/{container} has no cgroup"  # an assertion, so that `eventually` tries again
+        return paths[-1]  # crun runs them in a child cgroup
 
     @property
     def kubepods(self) -> str:

@@ -1,11 +1,12 @@
 """What a process in a cgroup v2 guest experiences. Joining a cgroup is much quicker there than `kubectl exec`."""
 
 import json
+import os
 
 from lab.node.host import Result
 from lab.node.node import Node
+from lab.node.settings import LAYOUTS
 
-DAEMON = "/sys/fs/cgroup/system.slice/containerd.service"
 _JOIN = """
 import mmap, os, re, sys
 with open(sys.argv[1] + "/cgroup.procs", "w") as file:
@@ -41,6 +42,52 @@ for folder, _, _ in os.walk("/sys/fs/cgroup"):
 del found["/sys/fs/cgroup"]  # kernel threads
 print(json.dumps(found))
 """
+_OPEN_DISK = """
+os.close(os.open("/dev/vda", os.O_RDONLY))
+"""
+# Detaches the cgroup's device filters.
+_GRANT_DEVICES = """
+import ctypes, os, struct, sys
+DETACH, FD_BY_ID, QUERY, DEVICE = 9, 13, 16, 6
+def bpf(command, fields):
+    attr = ctypes.create_string_buffer(fields, 128)
+    result = ctypes.CDLL(None).syscall(321, command, attr, 128)
+    assert result >= 0
+    return result, attr.raw
+for folder in sys.argv[1:]:
+    cgroup, ids = os.open(folder, os.O_RDONLY), (ctypes.c_uint32 * 64)()
+    _, answer = bpf(QUERY, struct.pack("IIIIQI", cgroup, DEVICE, 0, 0, ctypes.addressof(ids), 64))
+    for program in ids[: struct.unpack_from("I", answer, 24)[0]]:
+        bpf(DETACH, struct.pack("III", cgroup, bpf(FD_BY_ID, struct.pack("I", program))[0], DEVICE))
+"""
+
+
+def scope(cgroup: str) -> str:
+    """Return a container's outermost cgroup. It is the same one, except under crun."""
+    return cgroup.removesuffix("/container")
+
+
+def pod_cgroup(cgroup: str) -> str:
+    return os.path.dirname(scope(cgroup))
+
+
+def daemon(node: Node) -> str:
+    """Return the cgroup of a host daemon."""
+    return f"/sys/fs/cgroup/{LAYOUTS[node.settings.layout].slice}/containerd.service"
+
+
+def grant_devices(node: Node, cgroup: str) -> None:
+    """Widen a container's device access behind systemd's back, as NVIDIA's legacy hook does."""
+    node.python(_GRANT_DEVICES, *{cgroup, scope(cgroup)})
+
+
+def opens_device(node: Node, cgroup: str) -> bool:
+    return node.python(_JOIN + _OPEN_DISK, cgroup, check=False).returncode == 0
+
+
+def oom_kills(node: Node) -> int:
+    """Return how many processes the kernel has killed for memory since the boot."""
+    return int(node.run("grep '^oom_kill ' /proc/vmstat").stdout.split()[1])
 
 
 def fill(node: Node, cgroup: str, size: int) -> Result:
@@ -71,13 +118,20 @@ def swap_figure(node: Node, request: int) -> int:
 
 def snapshot(node: Node, *pod_cgroups: str) -> set[str]:
     """What the kernel holds and systemd would bring back, for the top-level cgroups and these, or every pod's."""
-    pods = " ".join(pod_cgroups) or "$(find kubepods.slice -mindepth 1 -type d)"
-    script = f"""cd /sys/fs/cgroup; for each in *.slice init.scope {pods}; do
-        files+=($each/{{memory.{{swap.max,low,min}},cpuset.cpus.effective}}); units+=(${{each##*/}}); done
+    pods = " ".join(pod_cgroups) or f"$(find {node.kubepods} -mindepth 1 -type d)"
+    script = f"""cd /sys/fs/cgroup; for each in *.slice init.scope {node.kubepods} {pods}; do
+        files+=($each/{{memory.{{swap.max,low,min}},cpuset.cpus.effective}})
+        case $each in *.slice|*.scope) units+=(${{each##*/}});; esac; done
         grep -H . ${{files[@]}}
         systemctl show -p Id,MemorySwapMax,MemoryLow,MemoryMin,AllowedCPUs ${{units[@]}} | tr '\\n' ' '"""
     files, _, units = node.run(script).stdout.rpartition("\n")
     return {*files.splitlines(), *units.strip().split("  ")}
+
+
+def leftovers(node: Node) -> list[str]:
+    """Return the files that podqos keeps on the node."""
+    script = "find /run/podqos -type f; find /run/systemd/system.control -name '*podqos*'"
+    return node.run(f"set +e; {script}", check=False).stdout.split()
 
 
 def memory(node: Node, cgroup: str) -> tuple[int, int]:

@@ -63,7 +63,10 @@ def test_the_enforcer_reads_pods_and_nodes_and_makes_events(plane):
     everyones = rights()
     with installed(plane, {}):
         reads = {(verb, name) for verb in ("get", "list", "watch") for name in ("pods", "nodes")}
-        assert eventually(lambda: rights() - everyones) == reads | {("create", "events")}
+        assert eventually(lambda: rights() - everyones) == reads | {
+            ("create", "events"),
+            ("use", "securitycontextconstraints"),
+        }
 
 
 def test_pods_are_admitted_while_the_webhook_is_down(plane):
@@ -94,13 +97,33 @@ def test_an_upgrade_keeps_the_certificate_and_an_uninstall_removes_it(plane, ver
 
 
 @pytest.mark.parametrize("version", HELM)
-def test_a_foreign_selector_term_does_not_stop_an_upgrade(plane, version):
-    """AKS adds one. Naming it in the values keeps Helm 4 from seeing a conflict."""
-    term = {"key": "control-plane", "operator": "DoesNotExist"}
+def test_aks_leaves_the_selectors_alone_so_an_upgrade_does_not_conflict(plane, version):
+    term = {"key": "control-plane", "operator": "NotIn", "values": ["true"]}
     patch = json.dumps([{"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions/-", "value": term}])
-    with installed(plane, {}, version) as run:
-        plane.kubectl("patch", "mutatingwebhookconfiguration", "podqos", "--type=json", "-p", patch)
-        run("upgrade", values={"webhook": {"namespaceSelector": {"matchExpressions": [term]}}})
+
+    def as_aks():
+        for kind in ("mutatingwebhookconfiguration", "validatingwebhookconfiguration"):
+            annotations = json.loads(plane.kubectl("get", kind, "podqos", "-ojson").stdout)["metadata"]["annotations"]
+            if annotations.get("admissions.enforcer/disabled") != "true":
+                plane.kubectl("patch", kind, "podqos", "--type=json", "--field-manager=admissionsenforcer", "-p", patch)
+
+    plane.kubectl("label", "namespace", "team-a", "kubernetes.azure.com/managedby=aks")
+    try:
+        with installed(plane, {"webhook": {"failurePolicy": "Fail"}}, version) as run:
+            as_aks()
+            run("upgrade", "--reuse-values", values={})
+            eventually(lambda: admitting(plane) == {"kube-system", "podqos", "team-a"})
+    finally:
+        plane.kubectl("label", "namespace", "team-a", "kubernetes.azure.com/managedby-")
+
+
+def test_its_pods_rank_above_tenants_and_preempt_none(plane):
+    def webhook_pods():
+        return plane.http.get("/api/v1/namespaces/podqos/pods").json()["items"]
+
+    with installed(plane, {}):
+        for each in eventually(webhook_pods):
+            assert (each["spec"]["priority"], each["spec"]["preemptionPolicy"]) == (1_000_000_000, "Never")
 
 
 @pytest.mark.parametrize("version", HELM)

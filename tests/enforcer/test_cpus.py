@@ -141,8 +141,8 @@ def test_an_operators_own_set_is_never_widened_and_comes_back(node):
     node.run()
     assert node.read("system.slice", "cpus") == "0-1"
     node.enforcer.restore()
-    assert node.read("system.slice", "cpus") == node.systemd.allowed_cpus("system.slice") == "0-2"
-    assert node.systemd.allowed_cpus("init.scope") == ""
+    assert node.read("system.slice", "cpus") == node.systemd.units["system.slice"]["cpus"] == "0-2"
+    assert node.systemd.units["init.scope"]["cpus"] == ""
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])

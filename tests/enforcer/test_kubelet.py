@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from webhook.enforcer import kubelet
 from webhook.enforcer.journal import parse_journal
+from webhook.enforcer.kubelet_config import parse_config
 
 STATIC = {"policyName": "static", "defaultCpuSet": "0-1", "checksum": 1}
 BY_POD = {**STATIC, "entries": {"uid": {"app": "2-3"}}}
@@ -60,7 +61,7 @@ DOCUMENTS = st.recursive(
 
 @given(st.binary() | DOCUMENTS.map(lambda document: json.dumps(document).encode()))
 def test_a_parser_gives_a_value_or_a_value_error(data):
-    for parse in (kubelet.parse_cpu_manager_state, kubelet.parse_allocations, kubelet.parse_config, parse_journal):
+    for parse in (kubelet.parse_cpu_manager_state, kubelet.parse_allocations, parse_config, parse_journal):
         try:
             assert parse(data) is not None
         except ValueError as error:
@@ -69,9 +70,9 @@ def test_a_parser_gives_a_value_or_a_value_error(data):
 
 @pytest.mark.parametrize("bad", ["reservedSystemCPUs: x", "{", "[" * 100_000], ids=["value", "syntax", "depth"])
 def test_a_state_file_keeps_its_last_good_value(tmp_path, bad):
-    file = kubelet.StateFile(tmp_path / "config.yaml", kubelet.parse_config, optional=True)
-    for text, cpus, failed in [("reservedSystemCPUs: 0", {0}, False), (bad, {0}, True), ("kind: K", set(), False)]:
+    file = kubelet.StateFile(tmp_path / "config.yaml", parse_config, optional=True)
+    for text, cpus, failed in [("reservedSystemCPUs: 0", 0, False), (bad, 0, True), ("kind: K", None, False)]:
         file.path.write_text(text)
         file.refresh()
         file.refresh()
-        assert (file.value.reserved_cpus, bool(file.error)) == (cpus, failed)
+        assert (file.value.reserved_system_cpus, bool(file.error)) == (cpus, failed)

@@ -44,9 +44,9 @@ def test_best_effort_loses_swap_and_status_reads_the_kernel(node):
 def test_limited_swap_is_named_as_a_conflict(node):
     put(node.paths.kubelet / "config.yaml", "memorySwap: {swapBehavior: LimitedSwap}")
     node.add_pod("p", container(memory="1Gi"))
-    assert "LimitedSwap" in node.run().notes[0]
+    assert "LimitedSwap" in node.run().notes["SwapOwnership"]
     node.set_policy(defaults={"swap": {"mode": "unmanaged"}})
-    assert (node.run().notes, node.read("p/app", "swap")) == ([], "0")
+    assert (node.run().notes, node.read("p/app", "swap")) == ({}, "0")
 
 
 def test_drift_is_repaired_and_counted(node):
@@ -114,13 +114,25 @@ def test_a_reservation_adds_no_limit(node):
     assert node.enforcer.cgroups.memory_limit(node.cgroups["p/app"]) is None
 
 
-def test_the_multi_generation_lru_moves_reservations_to_a_capped_min(node):
-    node.add_pod("p", container(memory="30Gi"))
-    node.run()
+def test_the_multi_generation_lru_keeps_memory_low_with_one_note(node):
     put(node.paths.lru_switch, "0x0007\n")
+    for name in "ab":
+        node.add_pod(name, container(memory="1Gi"))
     done = node.run()
-    assert (node.read("p/app", "low"), node.read("p/app", "min")) == ("0", str(30 * GI))
-    assert int(node.read(node.root, "min")) == done.wanted.protected_bytes < 30 * GI
+    assert (node.read("a/app", "low"), node.read("a/app", "min")) == (str(GI), "0")
+    assert (list(done.notes), states(done)) == (["WeakProtection"], [])
+
+
+def test_protection_min_is_capped_at_kubepods_and_at_its_children(node):
+    node.add_pod("p", container(memory="20Gi"))
+    guaranteed = node.add_pod("g", container(cpu="1/1", memory="10Gi/10Gi"), tier=None)["metadata"]["name"]
+    node.run()
+    node.set_policy(nodes=[{"name": "all", "protection": "min"}])
+    done = node.run()
+    assert (node.read("p/app", "low"), node.read("p/app", "min")) == ("0", str(20 * GI))
+    assert int(node.read(node.root, "min")) == done.wanted.protected_bytes == 23 * GI
+    children = [int(node.read(each, "min")) for each in (node.cgroups["p"].rpartition("/")[0], guaranteed)]
+    assert children == pytest.approx([46 * GI / 3, 23 * GI / 3], abs=4096) and sum(children) <= 23 * GI
 
 
 def test_the_kubelets_own_reservation_is_yielded_to(node):
@@ -163,20 +175,16 @@ def test_v1_bounds_swap_only_with_a_memory_limit(tmp_path):
     assert (node.read("p/app", "swappiness"), node.read("p/open", "swappiness")) == ("60", "0")
 
 
-def test_systemd_is_told_once_it_is_back(node, monkeypatch):
+def test_systemd_is_told_once_it_is_back(node):
     """Or its next reload would undo what was written to the files meanwhile."""
-
-    def unreachable(unit, values):
-        raise SystemdError("cannot reach systemd")
-
     node.add_pod("p", container(memory="1Gi"))
-    with monkeypatch.context() as patch:
-        patch.setattr(node.systemd, "set", unreachable)
-        assert node.run().problems == ["cannot reach systemd"]
-        assert node.read("p/app", "low") == str(GI)
-        assert (node.run().problems, node.writes) == (["cannot reach systemd"], [])
+    node.systemd.failure = SystemdError("cannot reach systemd")
+    assert list(node.run().notes) == ["SystemdUnavailable"]
+    assert node.read("p/app", "low") == str(GI)
+    assert (list(node.run().notes), node.writes) == (["SystemdUnavailable"], [])
+    node.systemd.failure = None
     node.restart()
-    assert node.run().problems == []
+    assert node.run().notes == {}
     assert node.systemd.units["kubepods.slice"] == {"low": str(GI)}
     node.systemd.units.clear()
     node.run()

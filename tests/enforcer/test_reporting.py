@@ -97,3 +97,21 @@ def test_a_refused_policy_brings_one_pass_forward(node, api, tmp_path):
     loop = Loop(node.enforcer, api, replace(SETTINGS, policy=file))
     file.write_text("enforcement: [")
     assert [loop.policy_changed() for _ in range(3)] == [False, True, False]
+
+
+@pytest.mark.parametrize("worked_before", [False, True])
+def test_failing_passes_make_it_unready_and_say_why(node, api, monkeypatch, worked_before):
+    loop = Loop(node.enforcer, api, SETTINGS)
+    monkeypatch.setattr(loop, "_inputs", node.inputs)
+    if worked_before:
+        loop._turn()
+    with monkeypatch.context() as patch:
+        patch.setattr(node.enforcer, "plan", lambda _: 1 / 0)
+        loop._turn()
+    assert (loop._health()[0], loop._readiness()[0]) == (200, 503)
+    assert b"nothing is enforced: ZeroDivisionError" in loop._status()[2]
+    assert b"podqos_enforcer_failing 1.0" in loop._scrape()[2]
+    assert api.sent.get(timeout=30) == "EnforcementProblem"
+    loop._turn()
+    assert loop._readiness()[0] == 200 and b"ZeroDivisionError" not in loop._status()[2]
+    assert b"podqos_enforcer_failing 0.0" in loop._scrape()[2]

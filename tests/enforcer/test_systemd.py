@@ -56,3 +56,11 @@ def test_after_a_timeout_the_next_calls_do_not_wait(call, manager):
         with pytest.raises(SystemdError, match="timed out"):
             manager.set("a.scope", {"low": "0"})
     assert call.call_count == 1
+
+
+def test_after_a_denial_it_does_not_call_again_at_once(call, manager):
+    call.side_effect = lambda message, timeout: new_error(message, "org.freedesktop.DBus.Error.AccessDenied")
+    for _ in range(2):
+        with pytest.raises(SystemdError, match="AccessDenied"):
+            manager.set("a.slice", {"low": "0"})
+    assert call.call_count == 1

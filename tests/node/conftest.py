@@ -1,18 +1,30 @@
-"""One guest runs at a time. PODQOS_NODES=a,b uses guests from `python -m lab.node up` and boots none."""
+"""One guest runs at a time. PODQOS_NODES=a,b uses guests from `python -m lab.node up` and boots none.
+
+PODQOS_GUEST="debian=14 runtime=crun" changes what the cgroup v2 guests are made of.
+"""
 
 import os
+import re
 import time
 
 import pytest
+import yaml
 
 from lab.node import Enforcer, Node
 from tests.node.release import prepared
 
 DEFAULTS = {"cpu_policy": "none", "swap_behavior": "NoSwap", "nri": False, "kubelet": {}}
+GUESTS = {
+    "v2": {"cgroup": "v2", "layout": "kubeadm"},
+    "v1": {"cgroup": "v1"},
+    "scattered": {"cgroup": "v2", "layout": "scattered"},
+}
+_PART = re.compile(r"(\w+)=(\w+)")
 
 
 def pytest_generate_tests(metafunc):
-    if "guest" in metafunc.fixturenames:
+    by_itself = any(mark.args[0] == "guest" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "guest" in metafunc.fixturenames and not by_itself:
         marker = metafunc.definition.get_closest_marker("cgroup")
         metafunc.parametrize("guest", marker.args if marker else ["v2"], indirect=True, scope="session")
 
@@ -20,7 +32,11 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Groups the tests by guest, so that each boots once."""
-    items.sort(key=lambda item: hasattr(item, "callspec") and item.callspec.params.get("guest") == "v1")
+    items.sort(key=lambda item: list(GUESTS).index(item.callspec.params["guest"]) if _has_guest(item) else 0)
+
+
+def _has_guest(item):
+    return hasattr(item, "callspec") and "guest" in item.callspec.params
 
 
 def _attach(names, wanted):
@@ -39,7 +55,9 @@ def hardware():
 @pytest.fixture(scope="session")
 def guest(request, hardware):
     """The node as the last test left it. Prefer `node`."""
-    names, wanted = os.environ.get("PODQOS_NODES"), {"cgroup": request.param} | hardware
+    names, wanted = os.environ.get("PODQOS_NODES"), GUESTS[request.param] | hardware
+    if request.param != "v1":
+        wanted |= {key: yaml.safe_load(value) for key, value in _PART.findall(os.environ.get("PODQOS_GUEST", ""))}
     with _attach(names, wanted) if names else Node(**wanted) as node:
         yield node
 

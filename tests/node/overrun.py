@@ -8,16 +8,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lab.node import NODE, Enforcer, Node, container, pod
+from lab.node.probes import oom_kills
 
-KUBEPODS = "/sys/fs/cgroup/kubepods.slice"
+PROTECTION_MIN = "nodes: [{name: all, protection: min}]"
 LRU = "/sys/kernel/mm/lru_gen/enabled"
 _LAUNCHER = "/usr/local/bin/podqos"
 _FILE = "/var/tmp/booked"
-_DAEMON = """
+# Not with zeros, which the kernel frees at no cost.
+_TAKE = """
 import mmap, sys
+if sys.argv[2:]:
+    with open(sys.argv[2] + "/cgroup.procs", "w") as file:
+        file.write("0")
 held = []
 while len(held) * 4 < int(sys.argv[1]):
-    held.append(mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    held.append(mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE))
+    held[-1][::4096] = b"x" * 1024
     print(len(held) * 4, flush=True)
 """
 
@@ -60,35 +66,48 @@ def headroom(node, percent):
 
 
 @contextmanager
+def without_swap(node):
+    node.run("swapoff -a")
+    try:
+        yield
+    finally:
+        node.run("swapon -a")
+
+
+@contextmanager
+def fill_cache(node, cgroup, mib):
+    """Read that much into a cgroup's page cache. Yields a function that says how much it holds."""
+    node.run(f"truncate -s {mib}M {_FILE}; echo 0 >{cgroup}/cgroup.procs; dd if={_FILE} of=/dev/null bs=1M status=none")
+    try:
+        yield lambda: int(node.run(f"grep '^file ' {cgroup}/memory.stat").stdout.split()[1]) >> 20
+    finally:
+        node.run(f"rm -f {_FILE}")
+
+
+def take(node, mib, cgroup=None):
+    """Return how many MiB a process gets, in a cgroup or as a host daemon. It volunteers for the OOM killer."""
+    runner = "choom -n 1000 --" if cgroup else "systemd-run --quiet --pipe --collect -p OOMScoreAdjust=1000"
+    result = node.run(f"{runner} python3 - {mib} {cgroup or ''}", input=_TAKE, check=False)
+    return int(["0", *result.stdout.split()][-1])
+
+
+@contextmanager
 def fully_booked(node):
-    """Yields a function that runs the daemon. It is the worst case: no swap, and the LRU that needs memory.min."""
+    """Yields a function that runs the daemon. It is the worst case for `protection: min`: there is no swap."""
     capacity, allocatable = sizes(node)
     with node.webhook():
         node.start_pods(pod("booked", container(requests={"memory": f"{allocatable}Mi"})))
-    cgroup, lru = node.cgroup("booked"), node.read(LRU)
-
-    def count(path, key):
-        return int(dict(line.split() for line in node.read(path).splitlines())[key])
 
     def overrun(percent):
         """The daemon takes the whole share and `percent` of the node, on top of what the host already uses."""
-        protected, before = int(node.read(f"{KUBEPODS}/memory.min")), count(f"{cgroup}/memory.stat", "file")
-        kills, share = count("/proc/vmstat", "oom_kill"), capacity - allocatable
-        # It volunteers for the OOM killer, so that the node survives.
-        unit = "systemd-run --quiet --pipe --collect -p OOMScoreAdjust=1000 python3 -"
-        result = node.run(f"{unit} {share + capacity * percent // 100}", input=_DAEMON, check=False)
-        after, kills = count(f"{cgroup}/memory.stat", "file"), count("/proc/vmstat", "oom_kill") - kills
-        return Outcome(
-            protected >> 20, before >> 20, after >> 20, int(["0", *result.stdout.split()][-1]) - share, kills
-        )
+        protected = int(node.read(f"/sys/fs/cgroup/{node.kubepods}/memory.min")) >> 20
+        before, kills, share = cached(), oom_kills(node), capacity - allocatable
+        taken = take(node, share + capacity * percent // 100)
+        return Outcome(protected, before, cached(), taken - share, oom_kills(node) - kills)
 
-    with kubelet_paused(node):
-        try:
-            node.run(f"""swapoff -a; echo y >{LRU}; truncate -s {allocatable}M {_FILE}
-                echo 0 >{cgroup}/cgroup.procs; dd if={_FILE} of=/dev/null bs=1M status=none""")
-            yield overrun
-        finally:
-            node.run(f"rm -f {_FILE}; echo {lru} >{LRU}; swapon -a")
+    cgroup = node.cgroup("booked")
+    with kubelet_paused(node), without_swap(node), fill_cache(node, cgroup, allocatable) as cached:
+        yield overrun
 
 
 def main(guest, *percents):
@@ -102,7 +121,7 @@ def main(guest, *percents):
                         enforcer.reset()
                     else:
                         with headroom(node, int(percent)):
-                            enforcer.start()
+                            enforcer.start(policy=PROTECTION_MIN)
                     print(percent, overrun(40), flush=True)
         finally:
             enforcer.reset()

@@ -14,7 +14,7 @@ from lab.webhook import eventually
 
 EXAMPLES = PROJECT / "examples"
 KINDS = "all,configmap,secret,serviceaccount,pdb,role,rolebinding,clusterrole,clusterrolebinding"
-KINDS += ",mutatingwebhookconfiguration,validatingwebhookconfiguration"
+KINDS += ",priorityclass,mutatingwebhookconfiguration,validatingwebhookconfiguration"
 
 
 def settings(status, name, container_name):

@@ -222,7 +222,7 @@ def test_the_watcher_reports_a_cpu_that_two_containers_hold(node):
 
 @pytest.mark.node(nri=True)
 def test_no_cpu_is_given_twice_and_nothing_is_left_behind(node, enforcer):
-    original = snapshot(node, "kubepods.slice")
+    original = snapshot(node, node.kubepods)
     enforcer.start(policy=POLICY)
     with node.webhook(policy=POLICY), watched(node) as seen, ThreadPoolExecutor(1) as pool:
         disturbed = pool.submit(Disturber(node, enforcer).run, time.monotonic() + MINUTES * 60)
@@ -260,6 +260,6 @@ def all_in_force(node, enforcer):
 
 def nothing_left(node, enforcer, original):
     assert enforcer.status()["journalEntries"] == 0 and not node.run("ls -A /run/podqos").stdout
-    assert snapshot(node, "kubepods.slice") == original
+    assert snapshot(node, node.kubepods) == original
     assert reservations(node) == []
     return True

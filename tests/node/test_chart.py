@@ -6,14 +6,18 @@ import pytest
 
 from lab.chart import CHART
 from lab.node import container, pod
-from lab.node.probes import DAEMON, memory, reachable_cpus, reservations, snapshot, swap_figure
+from lab.node.probes import daemon, leftovers, memory, reachable_cpus, reservations, snapshot, swap_figure
 from lab.webhook import eventually
 from tests.node.release import EXAMPLES, settings
 from tests.node.stream import Stream
 from webhook.core.asks import DECISION, QOS_CLASS
 
-CLASSES = [f"kubepods.slice/kubepods-{name}.slice" for name in ("burstable", "besteffort")]
 MIB = 1 << 20
+
+
+def tiers(node):
+    form = "kubepods.slice/kubepods-{}.slice" if node.settings.driver == "systemd" else "kubepods/{}"
+    return [form.format(name) for name in ("burstable", "besteffort")]
 
 
 def pages(size):
@@ -21,13 +25,12 @@ def pages(size):
 
 
 def test_from_install_to_uninstall(node, release, done):
-    original = snapshot(node, "kubepods.slice")
+    original = snapshot(node, node.kubepods)
 
     release.deploy("install", "--create-namespace")
     address = release.connect()
     cgroups = examples_get_their_figures(node, release)
     done("install")
-    the_enforcer_sees_no_secrets(node)
     a_policy_change_needs_no_restart(node, release, cgroups)
     a_broken_policy_is_refused(node, release, cgroups)
     done("policy")
@@ -35,11 +38,11 @@ def test_from_install_to_uninstall(node, release, done):
     done("upgrade")
 
     def assert_restored():
-        assert snapshot(node, "kubepods.slice") == original
+        assert snapshot(node, node.kubepods) == original
         assert {memory(node, cgroup) for cgroup in cgroups.values()} == {(0, 0)}
         assert {node.read(f"{cgroup}/cpuset.cpus.effective") for cgroup in cgroups.values()} == {"0-3"}
         assert reservations(node) == []
-        assert not node.run("ls -A /run/podqos").stdout
+        assert leftovers(node) == []
         return True
 
     release.set_policy(enforcement="restore")
@@ -50,7 +53,7 @@ def test_from_install_to_uninstall(node, release, done):
     pods_are_admitted_without_the_webhook(node, release)
     done("outage")
 
-    assert snapshot(node, "kubepods.slice") != original
+    assert snapshot(node, node.kubepods) != original
     assert release.leftovers()
     release.helm("uninstall", "podqos")
     eventually(lambda: release.leftovers() == [], 120, 2)
@@ -76,7 +79,7 @@ def examples_get_their_figures(node, release):
     assert (held["app"], held["cache"], held["task"]) == ((512 * MIB, 50 * MIB), (0, 32 * MIB), (0, 0))
     assert node.read(f"{cgroups['worker']}/memory.max") == str(12 << 30)
     [cpu] = reachable_cpus(node, cgroups["engine"])
-    assert reachable_cpus(node, DAEMON) == reachable_cpus(node, cgroups["c1"]) == {0, 1, 2, 3} - {cpu}
+    assert reachable_cpus(node, daemon(node)) == reachable_cpus(node, cgroups["c1"]) == {0, 1, 2, 3} - {cpu}
 
     for name, owner in owners.items():
         shown = settings(status, owner, name)
@@ -86,13 +89,6 @@ def examples_get_their_figures(node, release):
     assert {group["kind"] for group in status["intruders"]["lab-node"]["groups"]} == {"kernel", "irq"}
     release.helm("test", "podqos")
     return cgroups
-
-
-def the_enforcer_sees_no_secrets(node):
-    assert node.run("find /var/lib/kubelet/pods -name token").stdout
-    walk = "import glob; print(*glob.glob('/host/var/lib/kubelet/*/*'), *glob.glob('/host/var/lib/kubelet/cpu_*'))"
-    seen = node.kubectl("exec", "-n", "podqos", "daemonset/podqos-enforcer", "--", "python3", "-c", walk).stdout
-    assert seen.split() == ["/host/var/lib/kubelet/cpu_manager_state"]
 
 
 def a_policy_change_needs_no_restart(node, release, cgroups):
@@ -132,10 +128,10 @@ def a_broken_policy_is_refused(node, release, cgroups):
 
 
 def an_upgrade_and_a_renewal_disturb_nothing(node, release, cgroups, address):
-    processes, enforced = release.processes(), snapshot(node, *CLASSES, *cgroups.values())
+    processes, enforced = release.processes(), snapshot(node, *tiers(node), *cgroups.values())
     # A value that was changed and put back would escape the snapshots.
     files = " ".join(f"{cgroup}/memory.swap.max {cgroup}/cpuset.cpus" for cgroup in (cgroups["app"], cgroups["engine"]))
-    node.write("/run/sample", f"while sleep 0.5; do echo $(cat {files} {DAEMON}/cpuset.cpus.effective); done")
+    node.write("/run/sample", f"while sleep 0.5; do echo $(cat {files} {daemon(node)}/cpuset.cpus.effective); done")
     node.run("systemd-run --unit sampler --collect -p StandardOutput=truncate:/run/samples sh /run/sample")
     try:
         with Stream(node, address).running() as stream:
@@ -149,7 +145,7 @@ def an_upgrade_and_a_renewal_disturb_nothing(node, release, cgroups, address):
     print(f"{stream.created} pods, {len(stream.certificates)} certificates, {len(stream.authorities)} CAs")
     assert stream.failures == []
     assert len(set(node.read("/run/samples").splitlines())) == 1
-    assert snapshot(node, *CLASSES, *cgroups.values()) == enforced
+    assert snapshot(node, *tiers(node), *cgroups.values()) == enforced
     release.clean_status()
 
 

@@ -1,12 +1,15 @@
 """Exclusive CPUs on cgroup v2, where the kubelet pins nothing."""
 
+import pytest
+
 from lab.node import container, pod
-from lab.node.probes import DAEMON, affinities, reachable_cpus
+from lab.node.probes import affinities, daemon, reachable_cpus
 from lab.webhook import eventually
 
 ALL, CORE = {0, 1, 2, 3}, {2, 3}  # the other core has the reserved CPU
 
 
+@pytest.mark.short
 def test_a_container_has_a_core_to_itself_until_it_ends(node, enforcer):
     enforcer.start(wait=False)
     asking = container(limits={"cpu": "2", "memory": "64Mi"})
@@ -19,7 +22,7 @@ def test_a_container_has_a_core_to_itself_until_it_ends(node, enforcer):
         pinned, neighbour = node.cgroup("pinned"), node.cgroup("neighbour")
         assert eventually(lambda: reachable_cpus(node, pinned) == CORE)
         node.start_pods(pod("latecomer", container(limits={"cpu": "200m", "memory": "64Mi"})))
-    others = neighbour, node.cgroup("latecomer"), DAEMON
+    others = neighbour, node.cgroup("latecomer"), daemon(node)
     threads = affinities(node)
     assert {*others, "/sys/fs/cgroup/init.scope"} <= threads.keys()
     assert {cgroup: cpus for cgroup, cpus in threads.items() if cpus & CORE} == {pinned: CORE}

@@ -8,33 +8,35 @@ from contextlib import contextmanager
 import pytest
 
 from lab.node import container, pod
-from lab.node.probes import memory
+from lab.node.probes import leftovers, memory
 from lab.webhook import eventually
+from tests.node.dips import RUNC_GAP_MS, polled
+from tests.node.release import EXAMPLES
 from tests.node.witness import REQUEST, SWAP, Witnesses
 
 MIB = 1 << 20
 PINNED, SHARED, ALL = "1", "0,2-3", "0-3"
-# For a container with a memory limit, runc writes a swap of 0 and then our value within each update. No reply can
-# prevent that, so only the container with no limit can be held to no dip at all.
-RUNC_GAP_MS = 250
-FLAG = "/run/lab-polling"
-# Prints, for each dip, the milliseconds between the right readings on either side of it.
-POLL = """
-import json, os, sys, time
-flag, right = sys.argv[1], int(sys.argv[2])
-files = [os.open(each + "/memory.swap.max", os.O_RDONLY) for each in sys.argv[3:]]
-dips, dipping, right_at = [], False, time.monotonic()
-open(flag, "w").close()
-while os.path.exists(flag):
-    wrong, now = any(int(os.pread(file, 32, 0)) != right for file in files), time.monotonic()
-    if wrong and not dipping:
-        dips.append(0)
-    if wrong or dipping:
-        dips[-1] = round((now - right_at) * 1000, 1)
-    dipping, right_at = wrong, right_at if wrong else now
-    time.sleep(0.002)
-print(json.dumps(dips))
-"""
+
+
+@pytest.mark.short
+@pytest.mark.node(nri=True)
+def test_a_start_waits_for_its_values_and_leaves_nothing_in_the_runtime(node, enforcer):
+    witnesses = Witnesses(node)
+    enforcer.start(policy=(EXAMPLES / "policy" / "policy.yaml").read_text())
+    eventually(lambda: enforcer.status()["path"] == "nri", 60, 1)
+    pair = witnesses.container("engine", PINNED, cpu="1"), witnesses.container("helper", SHARED)
+    with node.webhook():
+        node.apply(witnesses.pod("pinned", *pair, annotations={"podqos.io/exclusive-cpus": "dedicated"}))
+    witnesses.starts(2, "pinned")
+    witnesses.restart_all()
+    starts = witnesses.starts(4, "pinned")
+    assert all(start.right_at_once for start in starts), starts
+
+    enforcer.stop()
+    enforcer.once("--restore")
+    node.run("systemctl daemon-reload")
+    assert held(node, {"pinned": eventually(lambda: node.cgroup("pinned"), 60, 1)}) == {(0, 0, ALL)}
+    assert leftovers(node) == []
 
 
 @pytest.mark.node(nri=True)
@@ -47,7 +49,7 @@ def test_values_are_in_place_from_the_first_instruction(node, release, enforcer,
     done("install")
     cgroups = twenty_starts_are_right(node, witnesses)
     done("starts")
-    with swap_polled(node, cgroups) as dips["resize"]:
+    with polled(node, swap_files(cgroups)) as dips["resize"]:
         resize(node, cgroups)
     done("resize")
     containers_start_whatever_becomes_of_the_enforcer(node, release, witnesses)
@@ -61,7 +63,7 @@ def test_values_are_in_place_from_the_first_instruction(node, release, enforcer,
     assert held(node, cgroups) == {(SWAP, REQUEST, cpus) for cpus in (PINNED, SHARED)}
     done("--restore")
 
-    with swap_polled(node, cgroups) as dips["static CPU manager"]:
+    with polled(node, swap_files(cgroups)) as dips["static CPU manager"]:
         the_static_policy_rewrites_cpus(node, cgroups)
     node.delete_pods("guaranteed")
     eventually(lambda: held(node, cgroups) == {(SWAP, REQUEST, ALL)}, 60, 1)
@@ -73,6 +75,10 @@ def test_values_are_in_place_from_the_first_instruction(node, release, enforcer,
     done("uninstall")
     for limited, unlimited in dips.values():
         assert unlimited == [] and max(limited, default=0) < RUNC_GAP_MS, dips
+
+
+def swap_files(cgroups):
+    return [f"{each}/memory.swap.max" for each in cgroups.values()]
 
 
 def wait_for_path(release, path):
@@ -123,20 +129,6 @@ def resize(node, cgroups):
         node.kubectl("patch", "pod", name, "--subresource=resize", "-p", json.dumps({"spec": {"containers": [change]}}))
     eventually(lambda: all(now != then for now, then in zip(files(), before, strict=True)), 60, 1)
     time.sleep(1)  # the runtime writes its other files after that one
-
-
-@contextmanager
-def swap_polled(node, cgroups):
-    dips = []
-    with ThreadPoolExecutor(2) as pool:
-        polls = [pool.submit(node.python, POLL, f"{FLAG}-{name}", SWAP, cgroup) for name, cgroup in cgroups.items()]
-        try:
-            node.run(f"until [ -e {FLAG}-pinned -a -e {FLAG}-shared ]; do sleep 0.1; done", timeout=60)
-            yield dips
-        finally:
-            node.run(f"rm -f {FLAG}-*")
-    dips += [json.loads(poll.result().stdout) for poll in polls]
-    print("dips in swap with a limit and without, in milliseconds:", *dips)
 
 
 def signal_enforcer(node, name):
@@ -200,7 +192,7 @@ def restore_outlasts_a_resize(node, cgroups):
     assert held(node, cgroups) == {(0, 0, ALL)}
     resize(node, cgroups)
     assert held(node, cgroups) == {(0, 0, ALL)}
-    assert not node.run("ls -A /run/podqos").stdout
+    assert leftovers(node) == []
 
 
 def the_static_policy_rewrites_cpus(node, cgroups):

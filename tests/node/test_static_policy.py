@@ -26,8 +26,6 @@ def test_the_host_stays_off_the_kubelets_exclusive_cpus(node, enforcer):
         given, odd = node.read(cpuset), min(exclusive)
         node.run("systemctl stop kubelet")
         try:
-            if node.settings.cgroup == "v2":  # systemd would undo a plain write
-                node.run(f"systemctl set-property --runtime {cpuset.split('/')[-2]} AllowedCPUs={odd}")
             node.run(f"echo {odd} >{cpuset}")
             enforcer.start()
             assert early() == ALL - exclusive

@@ -1,11 +1,9 @@
 """Swap on cgroup v2, as processes meet it."""
 
-import os
-
 import pytest
 
 from lab.node import NODE, container, pod
-from lab.node.probes import fill, swap_figure, swappable
+from lab.node.probes import fill, pod_cgroup, scope, swap_figure, swappable
 from lab.webhook import eventually
 
 MIB = 1 << 20
@@ -27,8 +25,8 @@ def test_only_a_burstable_container_swaps_and_only_up_to_its_figure(node, enforc
     assert swappable(node, node.cgroup("guaranteed")) == 0
     assert swappable(node, node.cgroup("best-effort")) == 0
 
-    whole_pod = os.path.dirname(cgroup)  # the container's own cgroup ends with the kill
-    [sandbox] = set(node.run(f"ls -d {whole_pod}/*.scope").stdout.split()) - {cgroup}
+    whole_pod = pod_cgroup(cgroup)  # the container's own cgroup ends with the kill
+    [sandbox] = set(node.run(f"ls -d {whole_pod}/*/").stdout.split()) - {f"{scope(cgroup)}/"}
     assert fill(node, cgroup, 84 * MIB).returncode == 0
     assert fill(node, cgroup, 84 * MIB + figure).returncode != 0
     assert "oom_kill 0" not in node.read(f"{whole_pod}/memory.events")
@@ -39,18 +37,22 @@ def test_only_a_burstable_container_swaps_and_only_up_to_its_figure(node, enforc
 
 
 @pytest.mark.node(swap_behavior="LimitedSwap")
-def test_its_figure_replaces_a_limited_swap_kubelets_until_swap_is_unmanaged(node, enforcer):
+def test_only_an_ask_lowers_a_limited_swap_kubelets_figure(node, enforcer):
     with node.webhook():
-        node.start_pods(pod("web", container(**BURSTABLE), annotations={"podqos.io/swap": "8Mi"}))
+        node.start_pods(
+            pod("web", container(**BURSTABLE), annotations={"podqos.io/swap": "8Mi"}),
+            pod("pair", container(**BURSTABLE), container("side", **BURSTABLE)),  # each has half of the pod's share
+        )
     cgroup, kubelets = node.cgroup("web"), swap_figure(node, 64 * MIB)
     assert kubelets - MIB < swappable(node, cgroup) <= kubelets
 
     enforcer.start()
     assert 7 * MIB < swappable(node, cgroup) <= 8 * MIB
+    assert kubelets - MIB < swappable(node, node.cgroup("pair")) <= kubelets
     selector = f"reason=SwapOwnership,involvedObject.name={NODE}"
     assert eventually(lambda: node.kubectl("get", "events", "--field-selector", selector).stdout)
 
     node.kubectl("annotate", "pod", "web", "podqos.io/swap-")
     enforcer.set_policy("apiVersion: podqos.io/v1alpha1\nkind: Policy\ndefaults: {swap: {mode: unmanaged}}\n")
-    assert eventually(lambda: not enforcer.status()["notes"])
+    assert eventually(lambda: "LimitedSwap" not in str(enforcer.status()["notes"]))
     assert kubelets - MIB < swappable(node, cgroup) <= kubelets

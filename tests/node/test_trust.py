@@ -55,7 +55,7 @@ def test_forgery_and_an_unadmitted_resize_gain_nothing(node, enforcer):
         patch(node, "forger", "status", {"status": {"containerStatuses": [status]}})
         assert eventually(lambda: enforcer.metric("podqos_enforcer_pass_seconds_count") > passes)
         assert figure - MIB < swappable(node, cgroup) <= figure
-        assert node.read(f"{cgroup}/memory.min") == str(64 * MIB)
+        assert node.read(f"{cgroup}/memory.low") == str(64 * MIB)
         assert reachable_cpus(node, cgroup) == {0, 1, 2, 3}
     finally:
         node.restart_kubelet()
@@ -70,7 +70,7 @@ def test_each_reason_is_one_event_and_a_static_pod_never_swaps(node, enforcer, s
     uids = {name: node.get("pod", name)["metadata"]["uid"] for name in ("web", "missed", static_pod)}
     problems = reasons(node, NODE)["EnforcementProblem"]
     swap = f"{web}/memory.swap.max"
-    node.run(f"systemctl set-property --runtime {web.rpartition('/')[2]} MemoryLow=1M; mount -o bind,ro {swap} {swap}")
+    node.run(f"echo 1M >{web}/memory.low; mount -o bind,ro {swap} {swap}")
     try:
         enforcer.start()
         assert eventually(lambda: reasons(node, uids["web"]) == {"Yielded": 1, "Unsupported": 1})
@@ -95,7 +95,7 @@ def test_each_reason_is_one_event_and_a_static_pod_never_swaps(node, enforcer, s
     assert eventually(lambda: reasons(node, NODE)["EnforcementProblem"] == problems + 1, 15)  # not at the next resync
     enforcer.set_policy("apiVersion: podqos.io/v1alpha1\nkind: Policy\nenforcement: all\n")
     assert eventually(lambda: swappable(node, missed) > 0)
-    assert node.read(f"{static}/memory.min") == str(64 * MIB)
+    assert node.read(f"{static}/memory.low") == str(64 * MIB)
     assert swappable(node, static) == 0
 
     once = ("Yielded", "Unsupported", "Pending", "Contested", "DecisionDiffers")

@@ -4,13 +4,13 @@ import pytest
 
 from lab.node import container, pod
 from lab.node.enforcer import EMPTY_POLICY, UNIT
-from lab.node.probes import DAEMON, reachable_cpus, snapshot, swappable
+from lab.node.probes import daemon, reachable_cpus, snapshot, swappable
 from lab.webhook import eventually
 
 # The pass is under way once a top-level cgroup has changed.
 KILL_IN_MID_PASS = """
 import glob, os, sys, time
-files = glob.glob("/sys/fs/cgroup/*/cpuset.cpus.effective") + glob.glob("/sys/fs/cgroup/*/memory.min")
+files = glob.glob("/sys/fs/cgroup/*/cpuset.cpus.effective") + glob.glob("/sys/fs/cgroup/*/memory.low")
 def read():
     return [open(file).read() for file in files]
 before = read()
@@ -44,7 +44,7 @@ def test_nothing_is_lost_and_everything_is_given_back(node, operators_cpus, enfo
     def assert_restored():
         assert snapshot(node) == original
         assert swappable(node, web) == 0
-        assert reachable_cpus(node, DAEMON) == operators_cpus
+        assert reachable_cpus(node, daemon(node)) == operators_cpus
         return True
 
     assert "observing" in enforcer.once("--once", "--observe", check=False).stdout
@@ -58,7 +58,7 @@ def test_nothing_is_lost_and_everything_is_given_back(node, operators_cpus, enfo
     enforced = snapshot(node)
     assert original != interrupted != enforced
     assert swappable(node, web) > 0
-    assert (reachable_cpus(node, web), reachable_cpus(node, DAEMON)) == ({2, 3}, {0, 1})
+    assert (reachable_cpus(node, web), reachable_cpus(node, daemon(node))) == ({2, 3}, {0, 1})
     assert swappable(node, older) == 0
     assert node.run(f"cat {older}/memory.{{low,min}}").stdout.split() == ["0", "0"]
 

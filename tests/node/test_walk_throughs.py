@@ -9,7 +9,7 @@ import yaml
 
 from lab.node import NODE
 from lab.node.image import REPOSITORY, TAG
-from lab.node.probes import DAEMON, affinities, fill, memory, reachable_cpus, swap_figure, swappable
+from lab.node.probes import affinities, daemon, fill, memory, pod_cgroup, reachable_cpus, swap_figure, swappable
 from tests.node.cpu_probe import busy_service
 from tests.node.release import settings
 from tests.pages import ROOT, WALKS_FOLDER, exit_code, section, shell_lines, uses
@@ -105,7 +105,7 @@ def a_worker_bursts_and_swaps_only_on_its_pool(node, release, results):
     node.wait_ready("stray", namespace="queues")
     cgroup = node.cgroup("stray", namespace="queues")
     assert fill(node, cgroup, 210_000_000).returncode != 0
-    assert "oom_kill 0" not in node.read(f"{cgroup.rpartition('/')[0]}/memory.events")
+    assert "oom_kill 0" not in node.read(f"{pod_cgroup(cgroup)}/memory.events")
 
 
 def nothing_else_runs_on_the_engines_core(node, release, results):
@@ -116,9 +116,9 @@ def nothing_else_runs_on_the_engines_core(node, release, results):
 
     other_pod = node.cgroup(pod_names(node, "podqos")[-1], namespace="podqos")
     threads = affinities(node)
-    assert {other_pod, DAEMON, "/sys/fs/cgroup/init.scope"} <= threads.keys()
+    assert {other_pod, daemon(node), "/sys/fs/cgroup/init.scope"} <= threads.keys()
     assert {cgroup: cpus for cgroup, cpus in threads.items() if cpus & core} == {engine: core}
-    assert reachable_cpus(node, other_pod) == reachable_cpus(node, DAEMON) == rest
+    assert reachable_cpus(node, other_pod) == reachable_cpus(node, daemon(node)) == rest
     with busy_service(node, "latecomer") as cpus_visited:
         assert cpus_visited() == rest
 

@@ -9,7 +9,7 @@ FOLDER = "/run/lab-witness"
 REQUEST, SWAP = 32 << 20, 20 << 20
 # Builtins only until the first reading is made. $0 names its files, and $1 the right reading.
 _SCRIPT = """cd /sys/fs/cgroup
-look() { read s <memory.swap.max; read m <memory.min; read c <cpuset.cpus.effective; read now _ </proc/uptime; }
+look() { read s <memory.swap.max; read m <memory.low; read c <cpuset.cpus.effective; read now _ </proc/uptime; }
 look; first="$s/$m/$c"; start=$now
 until [ "$s/$m/$c" = "$1" ]; do sleep 0.05; look; done
 [ -p "$0.end" ] || mkfifo "$0.end"

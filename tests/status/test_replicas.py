@@ -56,18 +56,21 @@ def test_a_replica_that_the_dry_run_missed_is_a_problem(cluster, good):
         assert problem.startswith(f"webhook replica {start}")
 
 
-def test_a_proxy_that_reaches_none_while_reviews_arrive_is_only_a_note(cluster, good):
+def test_with_no_way_to_the_replicas_only_a_single_one_passes_since_the_dry_run_asked_it(cluster, good):
     found = survey(cluster.plane.kubeconfig)
-    assert found.clean
-    assert [replica.state for replica in found.replicas] == ["unreachable"]
+    assert (found.clean, [replica.state for replica in found.replicas]) == (True, ["unreachable"])
+    add_replica(cluster, "stale")
+    found = survey(cluster.plane.kubeconfig)
+    assert (found.clean, len(found.problems)) == (False, 2)
 
 
-def test_without_the_right_to_proxy_there_is_a_note(cluster):
+def test_each_check_that_a_missing_right_prevents_is_a_problem(cluster):
     add_replica(cluster, "good")
     viewer = cluster.account("viewer", "podqos", ("daemonsets", "get"), ("pods", "list"), ("services", "get"))
     kubectl = cluster.plane.kubectl
     kubectl("create", "clusterrole", "finder", "--verb=list", "--resource=mutatingwebhookconfigurations")
     kubectl("create", "clusterrolebinding", "finder", "--clusterrole=finder", "--serviceaccount=podqos:viewer")
     found = survey(viewer)
-    assert (found.replicas, found.problems) == (None, [])
-    assert any('cannot get resource "pods/proxy"' in note for note in found.notes)
+    assert (found.clean, found.webhook.state, found.notes) == (False, "unchecked", [])
+    for problem, resource in zip(found.problems, ["configmaps", "pods/proxy", "nodes"], strict=True):
+        assert f'resource "{resource}"' in problem

@@ -10,6 +10,7 @@ from webhook.core.qos import QosClass
 State = Literal["ok", "unmanaged", "observing", "yielded", "missed", "pending", "contested", "unsupported"]
 
 STATUS_PORT = 9466
+INSTALL_LABEL = "podqos.io/install"  # on every object of the chart
 
 
 class Report(Struct, rename="camel"):

@@ -16,6 +16,7 @@ class Swap(Struct, gc=False):
     least: Size | None
     most: Size | None
     reason: str
+    chosen: bool = False  # the pod or the policy named this figure, so it holds even where the kubelet gives more
 
 
 _SHARE = {"pod-share": "its share of the node's swap", "kubelet": "the kubelet's share of the node's swap"}
@@ -77,7 +78,7 @@ def _unasked(
 ) -> Swap:
     if rules.swap_mode != "limited":
         size: Size | None = 0 if rules.swap_mode == "none" else UNLIMITED if rules.swap_mode == UNLIMITED else None
-        return Swap(size, size, f"the policy's swap mode is {rules.swap_mode}")
+        return Swap(size, size, f"the policy's swap mode is {rules.swap_mode}", chosen=True)
     if qos_class != "Burstable":
         return Swap(0, 0, f"the pod is {qos_class}")
     if request <= 0:
@@ -93,12 +94,6 @@ def _unasked(
     least = share(rules.swap_formula, request, pod_request, low)
     most = least if high is low else share(rules.swap_formula, request, pod_request, high)
     return Swap(least, most, _SHARE[rules.swap_formula])
-
-
-def kubelet_swap(container: ContainerResources, qos_class: QosClass, node: Shape) -> Size:
-    """What a LimitedSwap kubelet gives a container that is not system-critical."""
-    request = ceil_units(container.requests.get("memory", 0))
-    return _unasked(container, request, request, qos_class, (node, node), Rules(swap_formula="kubelet")).most or 0
 
 
 def _size(ask: Ask) -> Size:
@@ -129,7 +124,7 @@ def _asked(
 ) -> Swap:
     wanted = _size(ask)
     if wanted == granted:
-        return Swap(wanted, wanted, f"asked for in {ask.key}")
+        return Swap(wanted, wanted, f"asked for in {ask.key}", chosen=True)
 
     def bounded(free: Size | None) -> Size | None:
         return None if free is None else min(wanted, max(free, granted, key=magnitude), key=magnitude)
@@ -140,14 +135,14 @@ def _asked(
     # With no node known, only an ask beyond the request is taken to be beyond the share too.
     reachable = bounded(request) if unasked.reason == _NO_NODE else most
     if reachable == wanted:
-        return Swap(least, most, unasked.reason if most is None else f"asked for in {ask.key}")
+        return Swap(least, most, unasked.reason if most is None else f"asked for in {ask.key}", chosen=True)
     if ask.inherited:
         return unasked
     grant = "no swap" if not isinstance(rules.swap_max, int) else f"a pod {approximate_bytes(rules.swap_max)}"
     cause = f"the policy grants {grant} (swap.max)"
     gets = describe_size(granted) if granted and most == granted else "the default"
     notices.append(ask.notice("ask-not-granted", container, f"gets {gets}, not {describe_size(wanted)}: {cause}"))
-    return Swap(least, most, cause) if granted and most == granted else Swap(least, most, unasked.reason)
+    return Swap(least, most, cause if granted and most == granted else unasked.reason, unasked.chosen)
 
 
 def describe_size(size: Size) -> str:

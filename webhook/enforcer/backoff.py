@@ -13,9 +13,9 @@ Cause = Literal["unsupported", "contested"]
 
 _FIRST_WAIT = {"unsupported": 1.0, "contested": 30.0}
 _LONGEST_WAIT = 300.0
-# A value is contested once the same other value has come back this often within this many seconds. The runtime
-# itself puts the original back at every resize or cpuset change, so that takes a much faster fight to count.
-_FOREIGN, _ORIGINAL = (5, 300.0), (10, 30.0)
+# A value is contested once the same other value has come back this often within this many seconds. systemd and the
+# runtime put theirs back at every reload, resize or cpuset change, so that takes a much faster fight to count.
+_FOREIGN, _ROUTINE = (5, 300.0), (30, 10.0)
 
 
 class Wait(Struct, gc=False):
@@ -35,7 +35,7 @@ class Backoff:
         return wait if wait and now < wait.until else None
 
     def next_due(self, now: float) -> float | None:
-        return min((wait.until for wait in self._waits.values() if wait.until > now), default=None)
+        return min((wait.until for wait in list(self._waits.values()) if wait.until > now), default=None)
 
     def start(self, key: Key, cause: Cause, detail: str, now: float) -> Wait:
         last = self._waits.get(key)
@@ -44,10 +44,10 @@ class Backoff:
         wait = self._waits[key] = Wait(cause, detail, now + seconds, seconds)
         return wait
 
-    def keeps_returning(self, key: Key, value: str, now: float, *, original: bool) -> bool:
+    def keeps_returning(self, key: Key, value: str, now: float, *, routine: bool) -> bool:
         """Note that someone else wrote this value."""
-        times, seconds = _ORIGINAL if original else _FOREIGN
-        seen = self._returns.setdefault(key, deque(maxlen=_ORIGINAL[0]))
+        times, seconds = _ROUTINE if routine else _FOREIGN
+        seen = self._returns.setdefault(key, deque(maxlen=_ROUTINE[0]))
         seen.append((now, value))
         if sum(now - at < seconds and earlier == value for at, earlier in seen) < times:
             return False

@@ -90,6 +90,18 @@ class V2:
         """Memory that can go nowhere but to swap."""
         return self._sum(cgroup, "memory.stat", "anon", "shmem")
 
+    def fits(self, cgroup: str, *, swap: int) -> bool:
+        """Say whether what a cgroup holds would fit in its memory limit and that much swap."""
+        limit, used = self.memory_limit(cgroup), self.swap_used(cgroup)
+        return limit is None or used <= swap or self.resident(cgroup) + used <= limit + swap
+
+    def is_frozen(self, cgroup: str) -> bool:
+        """On v2 only, as is `freeze`."""
+        return read_file(f"{self.memory}/{cgroup}/cgroup.freeze") == "1"
+
+    def freeze(self, cgroup: str, *, frozen: bool) -> None:
+        write_file(f"{self.memory}/{cgroup}/cgroup.freeze", str(int(frozen)))
+
     def breaches(self, cgroup: str) -> int:
         """How often the kernel has reclaimed below memory.low."""
         return self._sum(cgroup, "memory.events", "low")

@@ -87,3 +87,9 @@ def _paths(enforcer: Enforcer, done: Pass) -> Iterator[tuple[str, int]]:
     for cgroup, knobs in done.wanted.values.items():
         for knob in knobs:
             yield cgroups.file(cgroup, knob), flags.MODIFY
+    for cgroup, knob in done.released:
+        yield cgroups.file(cgroup, knob), flags.MODIFY
+    if done.wanted.pins:  # another agent may give those CPUs to a container of its own
+        for pod in tree.pods.values():
+            for cgroup in pod.containers.values():
+                yield cgroups.file(tree.inner.get(cgroup, cgroup), "cpus"), flags.MODIFY

@@ -1,24 +1,27 @@
-"""One pass: read the node, work out the wanted state, apply it."""
+"""One pass: read the node, work out the wanted state, write the files, then tell systemd."""
 
 import threading
 import time
 
 from msgspec import Struct
 
+from webhook.core.cpuset import CpuSet
 from webhook.core.policy import Enforcement
-from webhook.enforcer.announced import adopt
-from webhook.enforcer.backoff import Backoff
-from webhook.enforcer.cgroups import MAX, Knob, open_cgroups
-from webhook.enforcer.host import Machine, Paths, read_machine
+from webhook.enforcer.backoff import Backoff, Key
+from webhook.enforcer.cgroups import Knob, open_cgroups
+from webhook.enforcer.drop_ins import DropIns
+from webhook.enforcer.host import Paths, read_machine
 from webhook.enforcer.host_cpuset import HostCpuset
-from webhook.enforcer.journal import Journal, Stored
+from webhook.enforcer.journal import Journal
+from webhook.enforcer.notes import Notes, node_notes
+from webhook.enforcer.own_pods import shield
+from webhook.enforcer.pauses import Pauses
 from webhook.enforcer.reader import Inputs, NodeReader
 from webhook.enforcer.reconcile import Reconciler, Result
-from webhook.enforcer.systemd import Systemd
+from webhook.enforcer.systemd import Systemd, unit_of
 from webhook.enforcer.tree import HOST_CPUSET, ancestors, scan, with_a_cgroup
+from webhook.enforcer.units import Units
 from webhook.enforcer.wanted import NodeState, Wanted, wanted_state
-
-_OWNS_SWAP = "the kubelet's LimitedSwap also sets swap; podqos's figure wins, except where swap.mode is unmanaged"
 
 
 class Plan(Struct):
@@ -26,6 +29,7 @@ class Plan(Struct):
     node: NodeState
     wanted: Wanted
     problems: list[str]
+    notes: Notes
 
     @property
     def acting(self) -> bool:
@@ -40,9 +44,10 @@ class Pass(Struct):
     wanted: Wanted
     result: Result
     problems: list[str]  # about the node as a whole
-    notes: list[str]
+    notes: Notes
     strays: set[str]  # ids of containers that run outside their pod's cgroup
     journal_entries: int
+    released: list[Key]  # files to which systemd or the runtime may bring an old value of ours back
     nri: bool = False
 
 
@@ -52,49 +57,94 @@ class Enforcer:
         self.cgroups = open_cgroups(paths.cgroups)
         self.journal = Journal(paths.state)
         self.backoff = Backoff()
-        self.lock = threading.Lock()
+        self.lock = threading.Lock()  # over the journal and the files, which the loop and the NRI plugin both write
         self.reader = NodeReader(paths, self.cgroups, self.journal)
+        self.pauses = Pauses(self.cgroups, self.journal, self.lock)
         self._observe = observe
         self._systemd = Systemd(paths.bus)
+        self._drop_ins = DropIns(paths.drop_ins)
         self._host_cpuset = HostCpuset(self.cgroups.cpuset, paths.proc) if self.cgroups.version == 1 else None
+        self._result = Result()  # since the loop's last pass
 
-    def plan(self, inputs: Inputs, new: dict[str, Stored] | None = None) -> Plan:
-        """Call it with `lock` held. CPUs are assigned here, so the loop and NRI cannot give one twice."""
+    def plan(self, inputs: Inputs) -> Plan:
+        """Work out the wanted state. Call it with `lock` held, so that the loop and NRI cannot give a CPU twice."""
         problems: list[str] = []
-        node, admitted = self.reader.read(inputs, new or {}, problems)
+        node, admitted = self.reader.read(inputs, problems)
         mode = "observe" if self._observe or not self.journal.loaded else node.rules.enforcement or "admitted"
-        plan = Plan(mode, node, Wanted() if mode == "restore" else wanted_state(node), problems)
+        wanted = Wanted() if mode == "restore" else wanted_state(node)
+        plan = Plan(mode, node, wanted, problems, node_notes(node, wanted, self.reader.config))
         if mode == "restore":
             self.journal.update({}, set())
         elif plan.acting:
-            self.journal.update(plan.wanted.pins, admitted)
+            self.journal.update(wanted.pins, admitted)
         return plan
+
+    def write_files(self, plan: Plan) -> bool:
+        """Bring the cgroup files into line with a plan, and say whether systemd may follow. Hold `lock`."""
+        online = plan.node.machine.topology.online
+        if plan.mode == "observe":
+            reconciler = self._reconciler(online)
+            reconciler.observe(plan.wanted.values)
+            self._result = reconciler.result
+            return False
+        if plan.mode == "restore":
+            return self._enforce(Wanted(), None, online, plan.problems, plan.notes)
+        if not plan.acting:
+            plan.problems.append(f"found no kubepods cgroup under {self.paths.cgroups}")
+            return False
+        try:
+            shield(plan.node, self.cgroups, self.paths.proc)
+        except OSError as error:
+            cause = f"the enforcer needs the capability SYS_RESOURCE ({error.strerror})"
+            plan.notes["OwnPodsExposed"] = f"podqos's own pods may be killed before others: {cause}"
+        return self._enforce(plan.wanted, plan.node, online, plan.problems, plan.notes)
 
     def run_pass(self, inputs: Inputs) -> Pass:
         problems = []
-        with self.lock:  # and not while writing: systemd can take longer than the runtime waits for NRI
+        with self.lock:
             if not self.journal.loaded or self._observe:  # an observer follows the enforcer that owns the journal
                 try:
                     self.journal.load()
                 except ValueError as error:
                     problems.append(str(error))
             plan = self.plan(inputs)
-            mode, node, wanted = plan.mode, plan.node, plan.wanted
-            if mode != "observe":
-                adopt(self.journal, node.tree, wanted)
-        problems += plan.problems
-        reconciler = self._reconciler(node.machine)
-        if mode == "observe":
-            reconciler.observe(wanted.values)
-        elif mode == "restore":
-            problems += self._enforce(reconciler, wanted, None)
-        elif node.tree.root:
-            problems += self._enforce(reconciler, wanted, node)
-        else:
-            problems.append(f"found no kubepods cgroup under {self.paths.cgroups}")
-        name, notes = inputs.node.metadata.name or "", [_OWNS_SWAP] if self._overrides_kubelet(wanted) else []
-        strays, entries = self._strays(node), self.journal.entries
-        return Pass(name, mode, inputs.policy.hash, node, wanted, reconciler.result, problems, notes, strays, entries)
+            written = self.write_files(plan)
+            if not self._observe:
+                self.pauses.follow(self.reader.resizes(plan.node) if plan.acting and not inputs.nri else {})
+            result, self._result = self._result, Result()
+        if written and (failure := self._tell_systemd(result, restoring=plan.mode == "restore")):
+            plan.notes["SystemdUnavailable"] = (
+                f"values are written to files, and repaired if systemd undoes them: {failure}"
+            )
+        with self.lock:
+            entries, values = self.journal.entries, self.journal.record.values
+            released = [(cgroup, knob) for cgroup in values for knob, entry in values[cgroup].items() if entry.released]
+        return Pass(
+            node_name=inputs.node.metadata.name or "",
+            mode=plan.mode,
+            policy_hash=inputs.policy.hash,
+            node=plan.node,
+            wanted=plan.wanted,
+            result=result,
+            problems=problems + plan.problems,
+            notes=plan.notes,
+            strays=self._strays(plan.node),
+            journal_entries=entries,
+            released=released,
+        )
+
+    def restore(self) -> tuple[Result, list[str]]:
+        """Put every original back. It needs neither a policy nor the API server."""
+        problems: list[str] = []
+        self.journal.load()
+        self.journal.update({}, set())
+        self.pauses.follow({})
+        self.journal.adopt_stored(scan(self.cgroups))
+        written = self._enforce(Wanted(), None, read_machine(self.paths).topology.online, problems, {})
+        result, self._result = self._result, Result()
+        if written:
+            self._tell_systemd(result, restoring=True)
+        return result, problems
 
     def _strays(self, node: NodeState) -> set[str]:
         """The status alone is no proof: it still says running for a while after a pod has been stopped."""
@@ -102,32 +152,19 @@ class Enforcer:
         ids = {status.id for pod in empty for status in pod.due.pod.statuses.values() if status.state.running}
         return with_a_cgroup(self.cgroups, ids - {""})
 
-    def _overrides_kubelet(self, wanted: Wanted) -> bool:
-        """Its configuration is not always where we look, but a figure on a container can only be the kubelet's."""
-        limited = self.reader.config.limited_swap
-        values = self.journal.record.values
-        return any(
-            limited
-            or (cgroup in values and "swap" in values[cgroup] and values[cgroup]["swap"].original not in ("0", MAX))
-            for cgroup, knobs in wanted.values.items()
-            if "swap" in knobs
-        )
+    def _reconciler(self, online: CpuSet) -> Reconciler:
+        return Reconciler(self.cgroups, self.journal, self.backoff, online, time.monotonic())
 
-    def restore(self) -> tuple[Result, list[str]]:
-        """Needs neither a policy nor the API server."""
-        self.journal.load()
-        self.journal.update({}, set())
-        adopt(self.journal, scan(self.cgroups), Wanted())
-        reconciler = self._reconciler(read_machine(self.paths))
-        problems = self._enforce(reconciler, Wanted(), None)
-        return reconciler.result, problems
+    def _tell_systemd(self, result: Result, *, restoring: bool) -> str | None:
+        if self.cgroups.version == 1:
+            return None
+        units = Units(self.cgroups, self._systemd, self._drop_ins, self.journal, self.lock)
+        return units.tell(result, restoring=restoring)
 
-    def _reconciler(self, machine: Machine) -> Reconciler:
-        online = machine.topology.online
-        return Reconciler(self.cgroups, self._systemd, self.journal, self.backoff, online, time.monotonic())
-
-    def _enforce(self, reconciler: Reconciler, wanted: Wanted, node: NodeState | None) -> list[str]:
-        """With no `node`, nothing is held back: everything is restored."""
+    def _enforce(
+        self, wanted: Wanted, node: NodeState | None, online: CpuSet, problems: list[str], notes: Notes
+    ) -> bool:
+        """Write the files, and say whether the journal allowed it. With no `node`, everything is restored."""
         strangers = {uid: pod.path for uid, pod in node.tree.pods.items() if uid not in node.pods} if node else {}
         unknown = set(strangers.values())
         pinned_unknown = {strangers[uid] for key in wanted.pins if (uid := key.partition("/")[0]) in strangers}
@@ -137,20 +174,39 @@ class Enforcer:
             pods = pinned_unknown if knob == "cpus" else unknown
             return (knob == "cpus" and cpus_unknown) or not pods.isdisjoint((cgroup, *ancestors(cgroup)))
 
-        problems = []
-        fenced = HOST_CPUSET in wanted.values
+        fenced, may_move_daemons = HOST_CPUSET in wanted.values, not cpus_unknown
         try:
             if self._host_cpuset and fenced:
                 self._host_cpuset.create()
         except OSError as error:
             problems.append(f"cannot make a cpuset for host daemons: {error.strerror}")
+            may_move_daemons = False
+        reconciler = self._reconciler(online)
+        reconciler.result.writes, reconciler.result.repaired = self._result.writes, self._result.repaired
+        self._result = reconciler.result
         try:
             reconciler.enforce(wanted.values, held)
         except OSError as error:
-            return [*problems, f"cannot write {self.journal.path}, so nothing is changed: {error.strerror}"]
+            problems.append(f"cannot write {self.journal.path}, so nothing is changed: {error.strerror}")
+            return False
         try:
-            if self._host_cpuset and not problems and not cpus_unknown:
-                self._host_cpuset.gather() if fenced else self._host_cpuset.remove()
+            self._drop_ins.keep_swap(self._swap_by_scope())
+        except OSError as error:
+            cause = f"cannot write to {self.paths.drop_ins}: {error.strerror}"
+            notes["NoDropIns"] = f"a systemd reload takes containers' swap away until the next pass: {cause}"
+        try:
+            if self._host_cpuset and may_move_daemons and fenced:
+                self._host_cpuset.gather()
+            elif self._host_cpuset and may_move_daemons:
+                self._host_cpuset.remove()
         except OSError as error:
             problems.append(f"cannot move host daemons between cpusets: {error.strerror}")
-        return [*problems, *filter(None, [reconciler.result.systemd_error])]
+        return True
+
+    def _swap_by_scope(self) -> dict[str, str]:
+        """Return the swap that podqos has changed, by systemd unit."""
+        if self.cgroups.version == 1:
+            return {}
+        swaps = ((cgroup, entries.get("swap")) for cgroup, entries in self.journal.record.values.items())
+        changed = ((cgroup, entry.ours[-1]) for cgroup, entry in swaps if entry and entry.ours[-1] != entry.original)
+        return {unit: swap for cgroup, swap in changed if (unit := unit_of(cgroup))}

@@ -5,7 +5,7 @@ import hashlib
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import structlog
 from msgspec import Struct
@@ -34,13 +34,17 @@ class Event(Struct, frozen=True, gc=False):
     type: str = "Warning"
 
 
+def problem_event(node: str, problem: str) -> Event:
+    return Event("Node", "", node, node, "EnforcementProblem", problem)  # kubectl finds a Node's Events by this uid
+
+
 def standing_events(done: Pass, troubles: dict[str, list[Trouble]]) -> Iterator[Event]:
     """Everything that holds now."""
     name = done.node_name
     for problem in node_problems(done):
-        yield Event("Node", "", name, name, "EnforcementProblem", problem)  # kubectl finds a Node's Events by this uid
-    for note in done.notes:
-        yield Event("Node", "", name, name, "SwapOwnership", note, "Normal")
+        yield problem_event(name, problem)
+    for reason, note in done.notes.items():
+        yield Event("Node", "", name, name, reason, note, "Normal")
     for uid, pod in done.node.pods.items() if done.mode != "restore" else ():
         said = [("Missed", MISSED, "Warning")] if is_missed(pod) else []
         if pod.managed:
@@ -68,7 +72,7 @@ class Recorder:
         if client:
             threading.Thread(target=self._run, args=(client,), name="events", daemon=True).start()
 
-    def update(self, events: Iterator[Event]) -> None:
+    def update(self, events: Iterable[Event]) -> None:
         earlier, self._standing = self._standing, set(events)
         due, self._unsent = (self._standing - earlier) | (self._standing & self._unsent), set()
         for event in sorted(due, key=lambda event: (event.name, event.message)):

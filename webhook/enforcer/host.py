@@ -13,6 +13,7 @@ _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 
 
 class Paths(Struct, frozen=True):
+    root: Path  # where the node's folders are mounted
     cgroups: Path
     kubelet: Path
     links: Path  # the kubelet's symlinks to container logs, whose names say which container an id is
@@ -25,6 +26,7 @@ class Paths(Struct, frozen=True):
     @classmethod
     def under(cls, root: Path, kubelet: Path) -> Self:
         return cls(
+            root,
             root / "sys/fs/cgroup",
             root / kubelet.relative_to(kubelet.anchor),
             root / "var/log/containers",
@@ -32,6 +34,10 @@ class Paths(Struct, frozen=True):
             root / "run/dbus/system_bus_socket",
             nri=root / "run/nri/nri.sock",
         )
+
+    @property
+    def drop_ins(self) -> Path:
+        return self.root / "run/systemd/system.control"
 
     @property
     def lru_switch(self) -> Path:

@@ -11,7 +11,6 @@ from msgspec import Struct, field
 
 from webhook.core.cpuset import CpuSet, parse_cpus
 from webhook.core.objects import Model, ResourceRequirements
-from webhook.manifests.reader import read_mapping
 from webhook.service.reloading import Stamp, file_stamp
 
 T = TypeVar("T")
@@ -76,39 +75,6 @@ def parse_allocations(data: bytes) -> dict[str, Allocation]:
     """By pod UID."""
     inner = msgspec.json.decode(msgspec.json.decode(data, type=_Envelope).data, type=_Allocations)
     return inner.entries or {}
-
-
-class _MemorySwap(Model):
-    swap_behavior: str | None = None
-
-
-class Config(Model):
-    reserved_system_cpus: str | int | None = field(default=None, name="reservedSystemCPUs")
-    memory_swap: _MemorySwap | None = None
-    memory_reservation_policy: str | None = None
-    feature_gates: dict[str, object] | None = None
-
-    @property
-    def reserved_cpus(self) -> CpuSet:
-        return parse_cpus("" if self.reserved_system_cpus is None else str(self.reserved_system_cpus))
-
-    @property
-    def limited_swap(self) -> bool:
-        return bool(self.memory_swap and self.memory_swap.swap_behavior == "LimitedSwap")
-
-    @property
-    def may_reserve(self) -> bool:
-        """Before Kubernetes 1.36 there is no policy, and the gate alone sets memory.min."""
-        if self.memory_reservation_policy:
-            return self.memory_reservation_policy == "TieredReservation"
-        return (self.feature_gates or {}).get("MemoryQoS") is True
-
-    def __post_init__(self) -> None:
-        _ = self.reserved_cpus  # so that a bad list fails the load, not a pass
-
-
-def parse_config(data: bytes) -> Config:
-    return msgspec.convert(read_mapping(data, "config.yaml").body, Config)
 
 
 class StateFile(Generic[T]):

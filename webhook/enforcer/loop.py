@@ -14,10 +14,11 @@ from webhook.cluster.client import Client
 from webhook.cluster.watch import Watch
 from webhook.core.objects import Node
 from webhook.core.status import NodeReport
+from webhook.core.text import printable
 from webhook.enforcer.changes import Changes
 from webhook.enforcer.endpoints import Reply, serve_http
 from webhook.enforcer.enforcer import Enforcer, Pass
-from webhook.enforcer.events import Recorder, standing_events
+from webhook.enforcer.events import Recorder, problem_event, standing_events
 from webhook.enforcer.intruders import find_intruders
 from webhook.enforcer.metrics import Metrics
 from webhook.enforcer.nri.plugin import Plugin
@@ -71,6 +72,7 @@ def run_restore(enforcer: Enforcer) -> tuple[int, list[str]]:
     if enforcer.journal.record.stored and enforcer.paths.nri:
         try:
             Plugin(enforcer.paths.nri, Replies(enforcer, lambda: None)).converse(once=True)
+            problems += enforcer.restore()[1]  # with the runtime's values gone, the last entries end
         except (OSError, ValueError) as error:
             problems.append(f"the runtime holds values from NRI, and would bring them back at a resize: {error}")
     return result.writes, problems
@@ -90,6 +92,7 @@ class Loop:
         self._node: Node | None = None
         self._pods: dict[str, NodePod] = {}
         self._last: Pass | None = None
+        self._failure: str | None = None  # of the latest pass
         self._stopping = False
         self._turned_at = time.monotonic()
         nodes, pods = _selectors(settings.node_name)
@@ -136,7 +139,8 @@ class Loop:
     def _inputs(self) -> Inputs | None:
         if not (self._node and self._pod_watch.synced):
             return None
-        return Inputs(self._policy.value, self._node, self._pods.copy(), self._settings.own_namespace)
+        nri = bool(self._plugin and self._plugin.synchronized)
+        return Inputs(self._policy.value, self._node, self._pods.copy(), self._settings.own_namespace, nri)
 
     def _turn(self) -> float:
         """Returns how long the next pass can wait."""
@@ -144,8 +148,11 @@ class Loop:
             return RETRY_SECONDS
         try:
             return self.step(inputs)
-        except Exception:
+        except Exception as error:
             _log.exception("the pass failed")
+            self._failure = f"its passes fail, so nothing is enforced: {type(error).__name__}: {error}"
+            self._metrics.failing.set(1)
+            self._recorder.update([problem_event(self._settings.node_name, self._failure)])
             return RETRY_SECONDS
 
     def step(self, inputs: Inputs) -> float:
@@ -159,9 +166,11 @@ class Loop:
             found = {uid: each for uid in done.node.pods if (each := list(troubles(done, uid)))}
             self._recorder.update(standing_events(done, found))
             self._metrics.update(done, found)
-            self._last = done
+            self._metrics.failing.set(0)
+            self._last, self._failure = done, None
         now = time.monotonic()
-        delay = 0 if again else RETRY_SECONDS if done.problems else RESYNC_SECONDS
+        unfinished = done.problems or (done.mode == "restore" and done.journal_entries)
+        delay = 0 if again else RETRY_SECONDS if unfinished else RESYNC_SECONDS
         return min(delay, (self._enforcer.backoff.next_due(now) or now + delay) - now)
 
     def _steer(self, plugin: Plugin, done: Pass) -> None:
@@ -170,7 +179,9 @@ class Loop:
             plugin.start()
         done.nri = plugin.synchronized
         # Once we are gone, the runtime would bring back what it has stored at the container's next update.
-        if done.mode == "restore" and journal.undone_but_stored:
+        with self._enforcer.lock:
+            to_take_back = done.mode == "restore" and any(map(journal.is_undone, journal.record.stored.values()))
+        if to_take_back:
             plugin.resynchronize()
         if plugin.may_answer:
             done.journal_entries += len(journal.record.stored)
@@ -212,12 +223,13 @@ class Loop:
         return (200, "text/plain", b"alive\n") if alive else (503, "text/plain", b"the loop is stuck\n")
 
     def _readiness(self) -> Reply:
-        return (200, "text/plain", b"ready\n") if self._last else self._not_ready()
+        return (200, "text/plain", b"ready\n") if self._last and not self._failure else self._not_ready()
 
     def _status(self) -> Reply:
         if self._last is None:
             return self._not_ready()
         report = node_report(self._last, self._enforcer.cgroups)
+        report.problems += filter(None, [self._failure])
         if error := self._pod_watch.error:
             report.problems.append(f"its pods are as of {self._pod_watch.age():.0f} s ago: {error}")
         return 200, "application/json", msgspec.json.encode(report)
@@ -228,4 +240,5 @@ class Loop:
         return 200, "application/json", msgspec.json.encode(find_intruders(self._last, self._enforcer.paths.proc))
 
     def _not_ready(self) -> Reply:
-        return 503, "text/plain", b"no pass has been made yet; the enforcer's log says why\n"
+        cause = self._failure or "no pass has been made yet; the enforcer's log says why"
+        return 503, "text/plain", f"{printable(cause)}\n".encode()

@@ -38,6 +38,7 @@ class Metrics:
         self._exclusive = gauge("exclusive_cpus", "CPUs that each belong to one container.")
         self._nri = gauge("nri", "1 while new containers get their values through NRI.")
         self._problems = gauge("problems", "Faults of the node as a whole; the log names them.")
+        self.failing = gauge("failing", "1 while passes end in an error, so that nothing is enforced.")
         self._policy = gauge("policy_info", "The policy and enforcement in use.", "hash", "enforcement")
         gauge("watch_age_seconds", "Time since the API server was last heard.").set_function(watch_age)
         self.seconds = Histogram("podqos_enforcer_pass_seconds", "Time of a pass.", registry=registry, buckets=_BUCKETS)

@@ -11,6 +11,7 @@ from webhook.core.objects import Container, Model, ObjectMeta, Pod, ResourceList
 from webhook.core.policy import Policy, magnitude
 from webhook.core.quantity import parse_milli
 from webhook.core.record import ContainerRecord, read_record
+from webhook.core.status import INSTALL_LABEL
 from webhook.enforcer.kubelet import Allocation, ContainerName
 from webhook.enforcer.tree import PodCgroup
 
@@ -63,11 +64,15 @@ class NodePod(Pod):
             return _static_key(config_hash, self.meta.namespace, self.meta.name)
         return self.meta.uid or ""
 
+    def is_part_of_podqos(self, own_namespace: str | None) -> bool:
+        return self.meta.namespace == own_namespace and INSTALL_LABEL in (self.meta.labels or ())
+
     def slimmed(self) -> "NodePod":
         """Without what cannot change the outcome, so that most updates compare equal. Annotations can hold secrets."""
         meta = self.meta
         kept = {k: v for k, v in (meta.annotations or {}).items() if is_ours(k) or k in (MIRROR, DEFAULT_CONTAINER)}
-        slim = ObjectMeta(name=meta.name, namespace=meta.namespace, uid=meta.uid, annotations=kept)
+        labels = {key: value for key, value in (meta.labels or {}).items() if key == INSTALL_LABEL}
+        slim = ObjectMeta(name=meta.name, namespace=meta.namespace, uid=meta.uid, labels=labels, annotations=kept)
         return msgspec.structs.replace(self, metadata=slim)
 
 

@@ -67,6 +67,8 @@ def troubles(done: Pass, uid: str) -> Iterator[Trouble]:
             elif node.cpu_manager.static and not own_cpus(done, uid, name, cgroup):
                 cause = "the kubelet's static policy assigns CPUs here, and only to Guaranteed pods"
                 yield Trouble(name, "cpus", "unsupported", cause)
+            elif node.is_pinned_by_others(cgroup):
+                yield Trouble(name, "cpus", "yielded", "another agent has set its CPUs")
             elif refusal := done.wanted.refusals.get(f"{uid}/{name}"):
                 yield Trouble(name, "cpus", "pending", f"it stays on shared CPUs: {refusal}")
 
@@ -107,7 +109,7 @@ def node_report(done: Pass, cgroups: Cgroups) -> NodeReport:
         exclusive_cpus=format_cpus(wanted.exclusive),
         journal_entries=done.journal_entries,
         problems=node_problems(done),
-        notes=done.notes,
+        notes=list(done.notes.values()),
         pods=sorted((_pod_report(done, cgroups, uid) for uid in node.pods), key=lambda pod: (pod.namespace, pod.name)),
     )
 
@@ -154,11 +156,10 @@ def _settings(done: Pass, cgroups: Cgroups, uid: str, name: str, cgroup: str) ->
     node = done.node
     container = node.pods[uid].due.containers[name]
     values = memory_values(node, container, cgroup)
-    knobs: tuple[tuple[Knob, str], ...] = (
-        ("swap", container.swap.reason),
-        (node.protection, container.reservation.reason),
-    )
-    for knob, reason in knobs:
+    reasons: dict[Knob, str] = {"swap": container.swap.reason, node.protection: container.reservation.reason}
+    if "swap" in values and not container.swap.chosen and values["swap"].value == str(node.foreign_swap.get(cgroup)):
+        reasons["swap"] = "what the kubelet gave it, which is no less than podqos's figure"
+    for knob, reason in reasons.items():
         observed = None
         with suppress(OSError):
             observed = _size(cgroups.read(node.tree.inner.get(cgroup, cgroup), knob))

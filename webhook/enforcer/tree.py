@@ -43,6 +43,11 @@ def container_id(cgroup: str) -> str:
     return ids[-1] if (ids := _ID.findall(cgroup)) else ""
 
 
+def is_container(cgroup: str) -> bool:
+    """Say whether a cgroup is named for a container, as the container's own and its monitor's are."""
+    return bool(_ID.search(os.path.basename(cgroup)))
+
+
 def scan(cgroups: Cgroups) -> Tree:
     tree = Tree(_find_root(cgroups.memory))
     if tree.root:

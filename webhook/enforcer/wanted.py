@@ -8,7 +8,8 @@ from msgspec import Struct
 from webhook.core.cpuset import CpuSet, format_cpus
 from webhook.core.decide import ContainerDecision
 from webhook.core.policy import UNLIMITED, NodeRules
-from webhook.enforcer.allocation import Pins, allocate, lowest_cpus
+from webhook.core.quantity import ceil_units
+from webhook.enforcer.allocation import Pins, allocate
 from webhook.enforcer.cgroups import PAGE, Knob, in_pages
 from webhook.enforcer.host import Machine
 from webhook.enforcer.kubelet import CpuManagerState
@@ -33,15 +34,17 @@ class Placed(Struct, gc=False):
     due: Due
     cgroups: dict[str, str]  # of its running containers, by name
     managed: bool
+    own: bool = False  # one of podqos's own
 
 
 class NodeState(Struct, kw_only=True):
     cgroup_version: int
     machine: Machine
     rules: NodeRules
+    reserves: bool  # the policy's defaults manage reservations
     allocatable_memory: int
     huge_pages: int  # in bytes; the kubelet leaves them out of allocatable memory
-    reserved_cpus: CpuSet | int  # a set where one is stated, otherwise a count
+    reserved_cpus: CpuSet  # never given to one container
     usable_cpus: CpuSet
     cpu_manager: CpuManagerState | None  # None until it has been read
     tree: Tree
@@ -49,15 +52,19 @@ class NodeState(Struct, kw_only=True):
     pins: Pins
     held_reservations: dict[str, int]  # of pods that still run but are no longer known, by cgroup
     foreign_reservations: set[str]  # containers whose reservation someone else has set
+    foreign_swap: dict[str, int]  # what a LimitedSwap kubelet gave each container
+    foreign_cpus: dict[str, CpuSet]  # of the pods and containers that another agent has pinned
+    daemons: set[str]  # the cgroups of the kubelet and the runtime
     unlimited: set[str]  # on v1, containers with no memory limit
 
     @property
     def protection(self) -> Knob:
         if self.cgroup_version == 1:
             return "soft"
-        if self.rules.protection == "auto":
-            return "min" if self.machine.multi_generation_lru else "low"
-        return self.rules.protection
+        return "min" if self.rules.protection == "min" else "low"
+
+    def is_pinned_by_others(self, container: str) -> bool:
+        return container in self.foreign_cpus or container.rpartition("/")[0] in self.foreign_cpus
 
 
 class Wanted(Struct):
@@ -91,6 +98,8 @@ def wanted_state(node: NodeState) -> Wanted:
 def memory_values(node: NodeState, container: ContainerDecision, cgroup: str) -> dict[Knob, Want]:
     values: dict[Knob, Want] = {}
     if (swap := container.swap.most) is not None:
+        if swap != UNLIMITED and not container.swap.chosen:
+            swap = max(swap, node.foreign_swap.get(cgroup, 0))
         if cgroup in node.unlimited and swap != UNLIMITED:
             swap = 0  # v1 cannot bound it
         else:
@@ -106,16 +115,16 @@ def _memory(node: NodeState, wanted: Wanted) -> None:
     knob, tree = node.protection, node.tree
     sums: Counter[str] = Counter()
     for uid, pod in node.pods.items():
-        if not pod.managed:
+        if not (pod.managed or pod.own):
             continue
         total = 0
         for name, cgroup in pod.cgroups.items():
             container = pod.due.containers[name]
-            values = wanted.values[cgroup] = memory_values(node, container, cgroup)
-            if cgroup in tree.inner:
-                wanted.values[tree.inner[cgroup]] = dict(values)
+            values = _own_values(node, container, cgroup) if pod.own else memory_values(node, container, cgroup)
+            for each in {cgroup, tree.inner.get(cgroup, cgroup)}:
+                wanted.values[each] = dict(values)
             if knob in values:
-                total += container.reservation.size or 0
+                total += _request(container) if pod.own else container.reservation.size or 0
         if total and knob != "soft":
             path = tree.pods[uid].path
             for cgroup in (path, *ancestors(path)):
@@ -123,21 +132,43 @@ def _memory(node: NodeState, wanted: Wanted) -> None:
     for path, total in node.held_reservations.items():
         for cgroup in ancestors(path):
             sums[cgroup] += total
-    if not sums:
-        return
+    if sums:
+        _protect_ancestors(node, wanted, sums)
+
+
+def _own_values(node: NodeState, container: ContainerDecision, cgroup: str) -> dict[Knob, Want]:
+    """Reserve podqos's own requests, or its pods would bear the pressure that others are spared."""
+    if node.cgroup_version == 1 or not node.reserves or cgroup in node.foreign_reservations:
+        return {}
+    return {node.protection: Want(in_pages(_request(container)))}
+
+
+def _request(container: ContainerDecision) -> int:
+    return ceil_units(container.resources.requests.get("memory", 0))
+
+
+def _protect_ancestors(node: NodeState, wanted: Wanted, sums: Counter[str]) -> None:
+    """Give each cgroup above the containers its sum, and the host's daemons their share."""
+    knob, tree = node.protection, node.tree
+    # Otherwise all the pressure that pods are spared would fall on the kubelet and the runtime.
+    holders = {"system.slice", *(each for daemon in node.daemons for each in (daemon, *ancestors(daemon)))}
+    host = [cgroup for cgroup in tree.host if cgroup in holders]
+    share = max(node.machine.memory - node.huge_pages - node.allocatable_memory, 0)
     wanted.reserved_bytes = wanted.protected_bytes = sums[tree.root]
     if knob == "min":
-        # Capping the top is enough: the kernel shares a parent's protection among children that claim more.
-        cap = max(node.allocatable_memory - node.machine.memory * HEADROOM_PERCENT // 100, 0)
-        wanted.protected_bytes = min(wanted.reserved_bytes, cap)
+        headroom = node.machine.memory * HEADROOM_PERCENT // 100 + share * max(len(host) - 1, 0)
+        wanted.protected_bytes = min(wanted.reserved_bytes, max(node.allocatable_memory - headroom, 0))
+        # At kubepods' own limit the kernel ignores its protection and honours its children's in full. Further down,
+        # it shares a parent's protection among children that claim more.
+        for child in sums.keys() & tree.children[tree.root]:
+            sums[child] = sums[child] * wanted.protected_bytes // max(wanted.reserved_bytes, 1)
     for cgroup in (tree.root, *ancestors(tree.root)):
         sums[cgroup] = wanted.protected_bytes
+    for cgroup in host:
+        wanted.add(cgroup, knob, Want(in_pages(share), "at least", host=True))
+        sums.update(dict.fromkeys(ancestors(cgroup), share))
     for cgroup, total in sums.items():
         wanted.add(cgroup, knob, Want(in_pages(total), "at least"))
-    # Otherwise all the pressure that pods are spared would fall on the kubelet and the runtime.
-    if "system.slice" in tree.host:
-        share = max(node.machine.memory - node.huge_pages - node.allocatable_memory, 0)
-        wanted.add("system.slice", knob, Want(in_pages(share), "at least", host=True))
 
 
 def assign_cpus(node: NodeState) -> tuple[Pins, dict[str, str]]:
@@ -145,13 +176,13 @@ def assign_cpus(node: NodeState) -> tuple[Pins, dict[str, str]]:
     counts, asks = {}, {}
     for uid, pod in node.pods.items():
         for name, container in pod.due.containers.items() if pod.managed else ():
-            if container.cpus.pin and (name in pod.cgroups or name not in pod.due.ended):
+            if not container.cpus.pin or node.is_pinned_by_others(pod.cgroups.get(name, "")):
+                continue
+            if name in pod.cgroups or name not in pod.due.ended:
                 counts[f"{uid}/{name}"] = container.cpus.count
                 if name in pod.cgroups:
                     asks[f"{uid}/{name}"] = container.cpus.count
-    reserved = node.reserved_cpus
-    if isinstance(reserved, int):
-        reserved = lowest_cpus(node.machine.topology, max(reserved, 1))
+    reserved = node.reserved_cpus.union(*node.foreign_cpus.values())
     unknown = node.tree.pods.keys() - node.pods.keys()
     kept = {
         key: cpus
@@ -166,7 +197,7 @@ def _cpusets(node: NodeState, wanted: Wanted) -> None:
     tree = node.tree
     shared = node.machine.topology.online - wanted.exclusive
     below: dict[str, CpuSet] = {}  # the pinned CPUs at or under a cgroup
-    pinned = set()
+    pinned = set(node.foreign_cpus)
 
     def confine(container: str, want: Want) -> None:
         """With crun's child cgroup: v1 narrows no set below a child's, and NRI gives the child one of its own."""
@@ -204,7 +235,8 @@ def _cpusets(node: NodeState, wanted: Wanted) -> None:
 def _fence(node: NodeState, wanted: Wanted) -> None:
     online = node.machine.topology.online
     allowed = online - wanted.exclusive
-    if node.rules.host_fence == "reserved" and node.rules.reserved_cpus:
+    # A list that names CPUs which the node lacks was written for other machines, and could leave the host too few.
+    if node.rules.host_fence == "reserved" and node.rules.reserved_cpus and node.rules.reserved_cpus <= online:
         allowed &= node.rules.reserved_cpus
     if node.rules.host_fence != "off" and allowed != online:
         want = Want(format_cpus(allowed), "within", host=True)

@@ -7,9 +7,10 @@ from msgspec import Struct, field
 from webhook.cluster.client import Client
 from webhook.core.objects import Model, ObjectMeta
 from webhook.core.policy import Policy
+from webhook.core.status import INSTALL_LABEL
 from webhook.manifests.policy_file import parse_policy
 
-LABEL = "podqos.io/install=true"
+LABEL = f"{INSTALL_LABEL}=true"
 POLICY_KEY = "policy.yaml"
 _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _ANNOTATIONS = ("podqos.io/policy-configmap", "podqos.io/enforcer-daemonset")

@@ -57,8 +57,6 @@ def ask_replicas(client: Client, install: Install, timeout: float) -> list[Repli
     replicas = []
     for pod, answer in for_each(staying, visit):
         if isinstance(answer, ClusterError):
-            if answer.status == 403:
-                raise answer
             answer = Replica(pod.metadata.name or "", "unreachable", problems=[str(answer)])
         replicas.append(answer)
     return sorted(replicas, key=lambda replica: replica.name)

@@ -46,7 +46,7 @@ class Survey(Report, kw_only=True):
     @property
     def clean(self) -> bool:
         troubled = self.problems or self.unanswered or any(node.problems for node in self.nodes)
-        return not (troubled or self.webhook.state == "down" or any(state in DIFFERENCES for state in self.states()))
+        return not (troubled or self.webhook.state != "ok" or any(state in DIFFERENCES for state in self.states()))
 
 
 def take_survey(
@@ -54,16 +54,16 @@ def take_survey(
 ) -> Survey:
     install = find_install(client)
     enforcers = find_enforcers(client, install)
-    policy, problems, notes = None, [], []
+    policy, problems = None, []
     try:
         policy = read_policy(client, install)
     except (ClusterError, ValueError) as error:
         if isinstance(error, ClusterError) and error.status != 404:
-            notes.append(f"policy hashes are not compared: {error}")
+            problems.append(f"policy hashes are not compared: {error}")
         else:
             problems += [f"the policy cannot be used: {line}" for line in str(error).split("\n")]
     namespaces = islice(_covered(client, install, policy or Policy(), namespace), _MOST_PROBES)
-    survey = Survey(install=install, webhook=check_webhook(client, namespaces), problems=problems, notes=notes)
+    survey = Survey(install=install, webhook=check_webhook(client, namespaces), problems=problems)
     _add_replicas(survey, client, timeout)
     _add_bare_nodes(survey, client, enforcers, node)
 
@@ -124,19 +124,20 @@ def _covered(client: Client, install: Install, policy: Policy, first: str | None
 
 
 def _add_replicas(survey: Survey, client: Client, timeout: float) -> None:
+    """Add each replica's state. One that cannot be asked may have an old policy, so that is a problem."""
     try:
         survey.replicas = ask_replicas(client, survey.install, timeout)
     except ClusterError as error:
-        survey.notes.append(f"webhook replicas are not checked one by one: {error}")
+        survey.problems.append(f"webhook replicas are not checked one by one: {error}")
         return
-    # If reviews arrive though the proxy reaches no replica, it is the proxy that is blocked.
-    reachable = survey.webhook.state != "ok" or any(replica.state == "ok" for replica in survey.replicas)
+    ready = [replica for replica in survey.replicas if replica.state != "notReady"]
+    dry_run_asked_it = len(ready) == 1 and survey.webhook.state == "ok"
     for replica in survey.replicas:
         name, causes = f"webhook replica {replica.name}", "; ".join(replica.problems)
         if replica.state == "notReady":  # it gets no reviews
             survey.notes.append(f"{name} is not ready: {causes}")
         elif replica.state == "unreachable":
-            (survey.problems if reachable else survey.notes).append(f"{name} cannot be reached: {causes}")
+            (survey.notes if dry_run_asked_it else survey.problems).append(f"{name} cannot be reached: {causes}")
         elif causes:
             survey.problems.append(f"{name}: {causes}")
 
@@ -156,7 +157,7 @@ def _add_bare_nodes(survey: Survey, client: Client, enforcers: Enforcers, only: 
             else:
                 left_out.append(name)
     except ClusterError as error:
-        survey.notes.append(f"nodes without an enforcer are not looked for: {error}")
+        survey.problems.append(f"nodes without an enforcer are not looked for: {error}")
     if left_out:
         survey.notes.append(f"the DaemonSet's placement leaves these without an enforcer: {', '.join(left_out)}")
 

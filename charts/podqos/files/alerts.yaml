@@ -40,3 +40,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The enforcer on {{ $labels.node }} has a problem. `podqos status` names it."}
+      - alert: PodqosEnforcerFailing
+        expr: podqos_enforcer_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Every pass on {{ $labels.node }} fails, so nothing is enforced there. `podqos status` says why."}

@@ -16,8 +16,9 @@ annotations: {{- toYaml . | nindent 2 }}
 {{/* Empty fields are left out, because the API server drops them and GitOps tools would see a difference. */}}
 {{- define "podqos.placement" -}}
 {{- $own := get (first .).Values (last .) -}}
-{{- $fields := pick $own "nodeSelector" "tolerations" "affinity" "priorityClassName" -}}
-{{- $_ := set $fields "securityContext" $own.podSecurityContext -}}
+{{- $fields := pick $own "nodeSelector" "tolerations" "affinity" -}}
+{{- $_ := set $fields "priorityClassName" ($own.priorityClassName | default (include "podqos.fullname" (first .))) -}}
+{{- $_ = set $fields "securityContext" $own.podSecurityContext -}}
 {{- $_ = set $fields "imagePullSecrets" (first .).Values.imagePullSecrets -}}
 enableServiceLinks: false
 {{- range $key, $value := $fields }}

@@ -16,6 +16,18 @@ spec:
       hostPID: true
       {{- end }}
       {{- include "podqos.placement" $id | nindent 6 }}
+      {{- with $own.maskedFolders }}
+      # The runtime makes a mount point that is missing, but not in a read-only folder. This one only starts and ends.
+      initContainers:
+        - name: mount-points
+          args: [--version]
+          {{- include "podqos.container" $id | nindent 10 }}
+          volumeMounts:
+            - {name: kubelet, mountPath: /host/var/lib/kubelet}
+            {{- range . }}
+            - {name: mask, mountPath: /host/var/lib/kubelet/{{ . }}, readOnly: true}
+            {{- end }}
+      {{- end }}
       containers:
         - name: enforcer
           args:
@@ -39,6 +51,7 @@ spec:
             - {name: cgroups, mountPath: /host/sys/fs/cgroup}
             - {name: journal, mountPath: /host/run/podqos}
             - {name: dbus, mountPath: /host/run/dbus, readOnly: true}
+            - {name: drop-ins, mountPath: /host/run/systemd/system.control}
             {{- if $own.nri }}
             - {name: nri, mountPath: /host/run/nri, readOnly: true}
             {{- end }}
@@ -55,8 +68,9 @@ spec:
         - {name: policy, configMap: {name: {{ include "podqos.name" (list . "policy") }}}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: journal, hostPath: {path: /run/podqos, type: DirectoryOrCreate}}
-        # A node without systemd has no such folder.
+        # A node without systemd has neither folder.
         - {name: dbus, hostPath: {path: /run/dbus, type: DirectoryOrCreate}}
+        - {name: drop-ins, hostPath: {path: /run/systemd/system.control, type: DirectoryOrCreate}}
         {{- if $own.nri }}
         # The folder, because the runtime makes its socket anew at each start.
         - {name: nri, hostPath: {path: /var/run/nri, type: DirectoryOrCreate}}

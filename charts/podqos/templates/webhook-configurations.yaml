@@ -13,7 +13,8 @@
 {{- end }}
 {{- $selector := deepCopy $own.namespaceSelector -}}
 {{- $term := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $names -}}
-{{- $_ := set $selector "matchExpressions" (prepend ($selector.matchExpressions | default list) $term) -}}
+{{- $aks := dict "key" "kubernetes.azure.com/managedby" "operator" "NotIn" "values" (list "aks") -}}
+{{- $_ := set $selector "matchExpressions" (concat (list $term $aks) ($selector.matchExpressions | default list)) -}}
 name: {{ last . }}.podqos.io
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -35,7 +36,8 @@ rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
 {{- end }}
 
-{{- $annotations := deepCopy .Values.webhook.configurationAnnotations }}
+{{- /* Or AKS rewrites the selectors, which Helm 4 takes for a conflict. They leave out its namespaces themselves. */}}
+{{- $annotations := merge (deepCopy .Values.webhook.configurationAnnotations) (dict "admissions.enforcer/disabled" "true") }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace (include "podqos.name" (list . "webhook"))) }}
 {{- end }}
@@ -55,9 +57,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: {{ include "podqos.fullname" . }}
   labels: {{- include "podqos.labels" (list . "webhook") | nindent 4 }}
-  {{- with $annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
 webhooks:
   - {{ include "podqos.webhook.common" (list . "validate") | indent 4 | trim }}
       - apiGroups: [apps]

@@ -1,5 +1,8 @@
 {{- define "podqos.webhook.rules" }}
 - {apiGroups: [""], resources: [nodes, limitranges], verbs: [list, watch]}
+{{- if .Values.webhook.hostNetwork }}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [hostnetwork-v2], verbs: [use]}
+{{- end }}
 {{- if include "podqos.managedTls" . }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

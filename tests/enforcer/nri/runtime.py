@@ -13,7 +13,8 @@ from webhook.enforcer.nri.protobuf import Message, encode
 
 FILES = {"swap": "memory.swap.max", "low": "memory.low", "min": "memory.min", "cpus": "cpuset.cpus"}
 PINNED = {"exclusive-cpus": "dedicated"}
-MEMORY = {"swap": str(256 * MI), "low": str(GI)}
+SWAP = {"swap": str(256 * MI)}
+MEMORY = SWAP | {"low": str(GI)}
 
 
 def container_id(pod):
@@ -37,6 +38,7 @@ class Runtime:
     def __init__(self, node, path):
         self.node, self.path, self.stream, self.connection = node, path, 1, None
         self.inputs = node.inputs
+        self.more = b""  # fields for each container's message
         self.listener = socket.socket(socket.AF_UNIX)
         self.listener.settimeout(20)
         self.listener.bind(str(path))
@@ -105,27 +107,31 @@ class Runtime:
         assert self.ask("StateChange").blob(1) == b""
         return response.child(2)
 
-    def describe(self, pod, given=None):
+    def describe(self, pod, first_field=1):
         sandbox = encode(2, pod) + encode(3, self.node.pods[pod]["metadata"]["uid"]) + encode(4, "team")
-        linux = encode(11, encode(3, resources_of(given or {})))
-        return encode(1, sandbox) + encode(2, encode(1, container_id(pod)) + encode(3, "app") + encode(4, 3) + linux)
+        app = encode(1, container_id(pod)) + encode(3, "app") + encode(4, 3) + encode(8, "PATH=/bin") + self.more
+        return encode(first_field, sandbox) + encode(first_field + 1, app)
 
     def apply(self, pod, values):
-        for knob, value in values.items():
-            self.node.overwrite(f"{pod}/app", FILES[knob], value)
+        scope = self.node.cgroups[f"{pod}/app"]
+        for cgroup in (scope, f"{scope}/container") if self.node.runtime == "crun" else (scope,):
+            for knob, value in values.items():
+                self.node.overwrite(cgroup, FILES[knob], value)
 
-    def create(self, pod, given=None):
-        reply = self.call("CreateContainer", self.describe(pod, given))
-        assert not list(reply.children(2))
-        return values_of(reply.child(1).child(6).child(2))
+    def held(self, pod):
+        """What the container's files hold, where that is something."""
+        files = {knob: self.node.file(self.node.cgroups[f"{pod}/app"], name) for knob, name in FILES.items()}
+        values = {knob: file.read_text() for knob, file in files.items() if file.exists()}
+        return {knob: value for knob, value in values.items() if value not in ("", "0", self.node.online)}
 
-    def start(self, pod, values):
-        self.node.start(pod, "app")
-        self.apply(pod, values)
-        return values
-
-    def run(self, pod):
-        return self.start(pod, self.create(pod))
+    def start(self, pod, given=None, method="StateChange"):
+        """Return what the container's first instruction finds. The kubelet names it only afterwards."""
+        self.node.create(pod, "app")
+        self.apply(pod, given or {})
+        request = encode(1, 6) + self.describe(pod, 2) if method == "StateChange" else self.describe(pod)
+        assert self.call(method, request).blob(1) == b""
+        self.node.report(pod, "app")
+        return self.held(pod)
 
     def updates(self, reply):
         pods = {container_id(pod): pod for pod in self.node.pods}

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from lab.fake_node import Killed
-from tests.enforcer.nri.runtime import MEMORY, add, originals
+from tests.enforcer.nri.runtime import MEMORY, add
 from webhook.enforcer.nri import plugin
 from webhook.enforcer.nri.protobuf import encode
 
@@ -16,18 +16,19 @@ def test_the_handshake(runtime):
     request = runtime.registration
     assert (request.text(1), request.text(2)) == ("nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin")
     assert (request.child(3).text(1), request.child(3).text(2)) == ("podqos", "99")
-    assert runtime.events == 0x88 and runtime.plugin.synchronized
+    assert runtime.events == 0x1A0 and runtime.plugin.synchronized
 
 
 def test_synchronize_in_parts(node, runtime):
-    add(node, "a", started=True)
-    add(node, "b", started=True)
+    for name in "ab":
+        add(node, name, started=True)
+        runtime.update(name)
+    node.set_policy(enforcement="restore")
+    node.run()
     runtime.accept()
     part = runtime.call("Synchronize", runtime.describe("a") + encode(3, 1))
     assert part.number(2) == 1 and not list(part.children(1)) and not runtime.plugin.synchronized
-    assert runtime.synchronize("b") == {"a": MEMORY, "b": MEMORY}
-    node.run()
-    assert originals(node, "a") == {"swap": "0", "low": "0"}
+    assert runtime.synchronize("b") == {"a": {"swap": "0"}, "b": {"swap": "0"}}
 
 
 @pytest.mark.parametrize("method", ["RunPodSandbox", "ValidateContainerAdjustment", ""])
@@ -45,17 +46,18 @@ def test_a_fault_gives_an_empty_reply(node, runtime, monkeypatch, fault):
         elif fault == "journal":
             patch.setattr(node.enforcer.journal, "path", node.paths.state / "missing/journal.json")
         with node.enforcer.lock if fault == "lock" else nullcontext():
-            assert (runtime.create("new"), runtime.synchronize("old")) == ({}, {})
+            assert (runtime.start("new"), runtime.synchronize("old")) == ({}, {})
             assert runtime.ask("UpdateContainer", runtime.describe("old")).blob(1) == b""
-    assert runtime.create("new") == MEMORY
+    assert runtime.start("new") == MEMORY
 
 
 def test_it_redials_a_runtime_that_restarts_or_refuses_it(node, runtime):
     runtime.accept()
     runtime.send(2, 1, 2, encode(1, encode(1, 2) + encode(2, "no")))
     assert runtime.reader.read() == b""
-    add(node, "missed", started=True)
-    assert runtime.connect("missed") == {"missed": MEMORY} and runtime.plugin.may_answer
+    runtime.connect()
+    add(node, "p")
+    assert runtime.start("p") == MEMORY and runtime.plugin.may_answer
 
 
 @pytest.mark.parametrize(
@@ -65,13 +67,13 @@ def test_it_redials_a_runtime_that_restarts_or_refuses_it(node, runtime):
         lambda runtime: runtime.connection.sendall(struct.pack(">II", 9, 0)),
         lambda runtime: runtime.connection.sendall(struct.pack(">IIIIBB", 1, 10, 5 << 20, 1, 1, 0)),
         lambda runtime: runtime.send(1, 99, 1, b"\xff"),
-        lambda runtime: runtime.send(1, 99, 1, encode(2, "CreateContainer") + encode(3, encode(2, b"\x0a\x7f"))),
+        lambda runtime: runtime.send(1, 99, 1, encode(2, "StartContainer") + encode(3, encode(2, b"\x0a\x7f"))),
     ],
     ids=["large mux frame", "unknown connection", "large ttrpc frame", "bad request", "bad container"],
 )
 def test_a_bad_frame_closes_the_connection_and_harms_nothing(node, runtime, damage):
     add(node, "p")
-    runtime.run("p")
+    runtime.start("p")
     node.run()
     before = node.snapshot(), node.enforcer.journal.path.read_bytes()
     damage(runtime)

@@ -2,51 +2,53 @@
 
 import pytest
 
-from lab.fake_node import GI, MI, put
-from tests.enforcer.nri.runtime import MEMORY, add, originals
+from lab.fake_node import GI, MI
+from tests.enforcer.nri.runtime import SWAP, add, originals
+from webhook.enforcer.nri.protobuf import encode
 
 
-def test_an_update_carries_every_value_and_keeps_swap_in_use(node, runtime):
+def test_an_update_carries_swap_and_keeps_what_is_in_use(node, runtime):
     pod = add(node, "p", pinned=True)
-    values = runtime.run("p")
+    runtime.start("p")
     node.run()
-    assert runtime.update("p") == values
+    assert runtime.update("p") == SWAP
     pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = "512Mi"
     node.admit("p")
     node.overwrite("p/app", "memory.swap.current", 200 * MI)
-    assert runtime.update("p") == values | {"swap": str(200 * MI), "low": str(512 * MI)}
+    assert runtime.update("p") == {"swap": str(200 * MI)}
     node.overwrite("p/app", "memory.swap.current", 0)
-    assert runtime.update("p")["swap"] == str(128 * MI)
+    assert runtime.update("p") == {"swap": str(128 * MI)}
     node.run()
     assert originals(node, "p") == {"swap": "0", "low": "0", "cpus": ""}
+
+
+def test_the_runtime_is_not_given_the_swap_that_it_has_anyway(node, runtime):
+    node.set_policy(defaults={"swap": {"mode": "none"}})
+    add(node, "p")
+    runtime.start("p")
+    assert runtime.update("p") == {} and not node.enforcer.journal.record.stored
 
 
 def test_a_value_first_set_by_an_update_is_ours(node, runtime):
     node.set_policy(defaults={"swap": {"mode": "unmanaged"}})
     add(node, "p")
-    assert "swap" not in runtime.run("p")
+    assert "swap" not in runtime.start("p")
     node.run()
     node.set_policy()
-    assert runtime.update("p") == MEMORY
+    assert runtime.update("p") == SWAP
     node.run()
     assert originals(node, "p") == {"swap": "0", "low": "0"}
 
 
-def test_an_update_that_cannot_be_planned_keeps_what_is_in_force(node, runtime):
-    add(node, "p", started=True)
-    runtime.synchronize("p")
+@pytest.mark.parametrize("updated_before", [False, True])
+def test_an_update_that_cannot_be_planned_keeps_what_is_in_force(node, runtime, updated_before):
+    add(node, "p")
+    runtime.start("p")
+    if updated_before:
+        runtime.update("p")
     node.run()
     with node.enforcer.lock:
-        assert runtime.update("p") == MEMORY
-
-
-def test_a_reservation_first_set_by_an_update_is_not_yielded(node, runtime):
-    add(node, "p")
-    runtime.run("p")
-    node.run()
-    put(node.paths.sys / "kernel/mm/lru_gen/enabled", "0x0007")
-    assert runtime.update("p")["min"] == str(GI)
-    assert not node.run().node.foreign_reservations and originals(node, "p")["min"] == "0"
+        assert runtime.update("p") == SWAP
 
 
 @pytest.mark.parametrize(
@@ -68,4 +70,17 @@ def test_beside_memory_qos_swap_is_kept_unless_that_costs_the_kubelets_new_value
     for file, value in files.items():
         node.overwrite("p/app", f"memory.{file}", value)
     node.run()
-    assert runtime.update("p", **update) == ({"swap": MEMORY["swap"]} if answered else {})
+    assert runtime.update("p", **update) == (SWAP if answered else {})
+
+
+@pytest.mark.parametrize("method", ["StateChange", "PostUpdateContainer"])
+def test_a_container_that_lives_on_its_swap_is_paused_until_that_is_back(node, runtime, method):
+    add(node, "p")
+    runtime.start("p")
+    node.overwrite("p/app", "memory.swap.current", MI)
+    node.overwrite("p/app", "memory.stat", f"anon {2 * GI}")
+    runtime.update("p")
+    assert node.enforcer.cgroups.is_frozen(node.cgroups["p/app"])
+    runtime.apply("p", {"swap": "0"})
+    runtime.call(method, encode(1, 9) + runtime.describe("p", 2) if method == "StateChange" else runtime.describe("p"))
+    assert (node.enforcer.cgroups.is_frozen(node.cgroups["p/app"]), node.read("p/app", "swap")) == (False, SWAP["swap"])

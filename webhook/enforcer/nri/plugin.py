@@ -1,9 +1,10 @@
 """The plugin's side of the conversation.
 
-It only ever replies. An error reply would stop the container from being created, and an update that the runtime
-did not ask for can deadlock containerd.
+It only ever replies. An error reply would stop the container from starting, and an update that the runtime did not
+ask for can deadlock containerd.
 """
 
+import re
 import socket
 import threading
 import time
@@ -16,17 +17,19 @@ import structlog
 from webhook.enforcer.cgroups import Knob
 from webhook.enforcer.kubelet import ContainerName
 from webhook.enforcer.nri.protobuf import Malformed, Message, encode
-from webhook.enforcer.nri.replies import Creation, Replies, Update, Values
+from webhook.enforcer.nri.replies import Replies, Start, Update, Values
 from webhook.enforcer.nri.wire import PLUGIN_CALLS, REQUEST, RESPONSE, RUNTIME_CALLS, Decoder, Frame
 
 REDIAL_SECONDS = 1
 HANDSHAKE_SECONDS = 30
 
 _UNIFIED: dict[Knob, str] = {"swap": "memory.swap.max", "low": "memory.low", "min": "memory.min"}
-_EVENTS = 1 << 3 | 1 << 7  # CreateContainer and UpdateContainer
+_EVENTS = {6: "StartContainer", 8: "UpdateContainer", 9: "PostUpdateContainer"}  # by their number in NRI
+# How a container asks the hooks of NVIDIA, AMD, Habana and Ascend for devices: in its environment, or with a mount.
+_ASKS_FOR_DEVICES = re.compile(rb"_VISIBLE_DEVICES=|DOCKER_RESOURCE_|nvidia-container-devices")
 _ALIVE = (1, 2, 3)  # created, paused, running
 _UNIMPLEMENTED = encode(1, encode(1, 12))  # newer runtimes fall back on exactly this status
-_INDEX = "99"  # last, to see what other plugins have set
+_INDEX = "99"  # last, so that other plugins have had their say
 _REGISTRATION = b"".join(
     (
         encode(1, "nri.pkg.api.v1alpha1.Runtime"),
@@ -46,7 +49,7 @@ class Plugin:
         self._replies = replies
         self._on_change = on_change
         self._socket: socket.socket | None = None
-        self._alive: set[str] = set()
+        self._alive: dict[str, bool] = {}  # by container id: whether a hook may have given it devices
         self._thread = threading.Thread(target=self._run, name="nri", daemon=True)
 
     def start(self) -> None:
@@ -77,7 +80,7 @@ class Plugin:
 
     def converse(self, *, once: bool = False) -> None:
         """Until the runtime hangs up or, with `once`, has had its Synchronize answered."""
-        decoder, self._alive = Decoder(), set()
+        decoder, self._alive = Decoder(), {}
         try:
             with socket.socket(socket.AF_UNIX) as self._socket:
                 self._socket.settimeout(HANDSHAKE_SECONDS)
@@ -123,30 +126,42 @@ class Plugin:
     def _answer(self, method: str, request: Message) -> bytes | None:
         match method:
             case "Configure":
-                return encode(2, _EVENTS)
+                return encode(2, sum(1 << (event - 1) for event in _EVENTS))
             case "Synchronize":
-                self._alive |= {each.text(1) for each in request.children(2) if each.number(4) in _ALIVE}
+                alive = (each for each in request.children(2) if each.number(4) in _ALIVE)
+                self._alive |= {each.text(1): _may_have_hook_devices(each) for each in alive}
                 if request.number(3):  # more parts follow
                     return encode(2, 1)
                 return b"".join(_update(*each) for each in self._replies.synchronize(self._alive).items())
-            case "CreateContainer":
-                values = self._replies.create(_creation(request.child(1), request.child(2)))
-                return encode(1, encode(6, encode(2, _resources(values)))) if values else b""
+            case "StartContainer" | "PostUpdateContainer":
+                return self._hear(method, request.child(1), request.child(2))
+            case "StateChange":  # how those come before NRI 0.12
+                return self._hear(_EVENTS.get(request.number(1)), request.child(2), request.child(3))
             case "UpdateContainer":
                 asked = _asked(request.child(2), request.child(3))
                 values = self._replies.update(asked)
                 return _update(asked.id, values) if values else b""
-            case "StateChange" | "StopContainer" | "Shutdown":
+            case "StopContainer" | "Shutdown":
                 return b""
         return None
 
+    def _hear(self, event: str | None, pod: Message, container: Message) -> bytes:
+        """Act on an event, which takes an empty reply."""
+        if event == "StartContainer":
+            self._replies.start(_start(pod, container))
+        elif event == "PostUpdateContainer":
+            self._replies.updated(container.text(1))
+        return b""
 
-def _creation(pod: Message, container: Message) -> Creation:
-    resources = container.child(11).child(3)
-    unified = {entry.text(1): entry.text(2) for entry in resources.children(6)}
-    given = {knob: unified[file] for knob, file in _UNIFIED.items() if file in unified}
-    name = ContainerName(pod.text(2), pod.text(4), container.text(3))
-    return Creation(container.text(1), pod.text(3), name, given | {"cpus": resources.child(2).text(6)})
+
+def _start(pod: Message, container: Message) -> Start:
+    return Start(container.text(1), pod.text(3), ContainerName(pod.text(2), pod.text(4), container.text(3)))
+
+
+def _may_have_hook_devices(container: Message) -> bool:
+    """Say whether a container has OCI hooks, or asks for devices from a wrapper of runc that adds one."""
+    environment_and_mounts = (*container.blobs(8), *container.blobs(9))
+    return bool(container.blob(10)) or any(map(_ASKS_FOR_DEVICES.search, environment_and_mounts))
 
 
 def _asked(container: Message, resources: Message) -> Update:

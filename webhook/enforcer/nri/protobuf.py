@@ -8,7 +8,7 @@ class Malformed(ValueError):
 
 
 class Message:
-    """Nested messages are parsed only when asked for, so depth costs nothing and env is never looked at."""
+    """Nested messages are parsed only when asked for, so depth costs nothing."""
 
     def __init__(self, data: bytes) -> None:
         self._numbers: dict[int, int] = {}
@@ -38,6 +38,9 @@ class Message:
     def blob(self, field: int) -> bytes:
         return self._blobs[field][-1] if field in self._blobs else b""
 
+    def blobs(self, field: int) -> list[bytes]:
+        return self._blobs.get(field, [])
+
     def text(self, field: int) -> str:
         return self.blob(field).decode(errors="replace")
 
@@ -45,7 +48,7 @@ class Message:
         return Message(self.blob(field))
 
     def children(self, field: int) -> Iterator["Message"]:
-        return map(Message, self._blobs.get(field, ()))
+        return map(Message, self.blobs(field))
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:

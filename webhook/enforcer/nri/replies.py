@@ -1,17 +1,20 @@
-"""What to tell the runtime: the same wanted state that the loop applies, journalled before it is sent."""
+"""What to do when the runtime calls.
 
-import os
+The runtime keeps any value that it is given, and only an update, which can cost a container its devices, takes one
+back. So a start is held while the files are written, and the runtime is given only swap, within its own updates.
+"""
+
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+import structlog
 from msgspec import Struct
 
-from webhook.core.cpuset import format_cpus, parse_cpus
+from webhook.core.cpuset import format_cpus
 from webhook.core.policy import UNLIMITED
 from webhook.core.quantity import ceil_units
-from webhook.core.swap import kubelet_swap
-from webhook.enforcer.cgroups import MAX, Knob, as_number, in_pages
+from webhook.enforcer.cgroups import MAX, Knob, in_pages
 from webhook.enforcer.enforcer import Enforcer, Plan
 from webhook.enforcer.host import read_machine
 from webhook.enforcer.journal import Entry, Stored
@@ -19,20 +22,23 @@ from webhook.enforcer.kubelet import ContainerName
 from webhook.enforcer.reader import Inputs
 from webhook.enforcer.reconcile import no_lower_than_used, resolve
 from webhook.enforcer.tree import container_id
-from webhook.enforcer.wanted import Want
 
 # The runtime gives a call 2 s, and holds up every other container meanwhile.
 POD_SECONDS = 0.7
 LOCK_SECONDS = 0.8
+_LEFT_IN_RUNTIME = "an update could take its devices, so the runtime keeps podqos's values until the container ends"
 
 Values = dict[Knob, str]
 
+_log = structlog.get_logger()
 
-class Creation(Struct, frozen=True):
+
+class Start(Struct, frozen=True):
+    """A container that has its cgroup, and has yet to run its first instruction."""
+
     id: str
     uid: str
     name: ContainerName
-    given: Values  # what earlier plugins have set, and as much of the kubelet's as the runtime shows
 
 
 class Update(Struct, frozen=True):
@@ -50,59 +56,71 @@ class _Running(Struct, frozen=True, gc=False):
 
 class Replies:
     def __init__(self, enforcer: Enforcer, inputs: Callable[[], Inputs | None]) -> None:
-        """While `inputs` gives none, nothing is wanted, and replies only take back what has been undone."""
+        """With no `inputs`, nothing is wanted, and replies only take back what has been undone."""
         self._enforcer = enforcer
         self._journal = enforcer.journal
         self._reader = enforcer.reader
         self._inputs = inputs
         self._taken_back: list[tuple[str, Knob]] = []
 
-    def create(self, new: Creation) -> Values:
+    def start(self, new: Start) -> None:
+        """Put a container's values, its ancestors' and the fence in place."""
         deadline = time.monotonic() + POD_SECONDS
         # A static pod's UID has no dashes, and its mirror may be long in coming.
         while (inputs := self._inputs()) and "-" in new.uid and new.uid not in inputs.pods:
             if time.monotonic() > deadline:
                 break
             time.sleep(0.02)
-        stored = Stored(new.uid, new.name, time.monotonic(), {})
-        with self._planning({new.id: stored}) as plan:
-            if not (plan and plan.acting and new.uid in plan.node.tree.pods):
-                return {}
-            for knob, want in self._wants_at_start(plan, new).items():
-                original = self._original(plan, new, knob)
-                if value := resolve(want, original):
-                    stored.values[knob] = Entry(original, [value])
-            if stored.values:
-                self._journal.drop_attempts(stored)
-                self._journal.store(new.id, stored)
-        return {knob: entry.ours[-1] for knob, entry in stored.values.items()}
+        with self._locked():
+            self._reader.starting[new.id] = new.name
+            self._write_files()
 
     def update(self, asked: Update) -> Values:
-        """Always with every value: the runtime applies all that it has stored, and the kubelet's swap."""
+        """Return the values that keep an update from taking a container's swap away, or bringing an old value back."""
         with self._planning() as plan:
             running = _running(plan).get(asked.id)
+            if plan and plan.acting and running:
+                self._enforcer.pauses.begin(running.cgroup)
             if plan and running and self._would_undo_the_kubelet(plan, asked, running):
                 return {}
             return self._values(plan, asked.id, running)
 
-    def in_force(self, key: str) -> Values:
-        """For an update that cannot be planned, since an empty reply takes the swap away. It needs no lock."""
-        if (stored := self._journal.record.stored.get(key)) is None:
-            return {}
-        loops = {knob: self._journal.in_force(stored, knob) for knob in stored.values}
-        held = loops if stored.adopted else stored.values
-        return {knob: entry.ours[-1] for knob, entry in held.items() if entry and entry.ours[-1]}
+    def updated(self, key: str) -> None:
+        """Let a container that was paused for an update go on, once its swap is back."""
+        for cgroup in [cgroup for cgroup in self._journal.record.paused if container_id(cgroup) == key]:
+            with self._locked():
+                self._write_files()
+                self._enforcer.pauses.end(cgroup)
 
-    def synchronize(self, alive: set[str]) -> dict[str, Values]:
-        """Only for containers whose stored values are out of date, so that a restart of ours touches none."""
+    def in_force(self, key: str) -> Values:
+        """Return the swap for an update that cannot be planned, which an empty reply would take away.
+
+        It needs no lock, and so cannot journal the value. The loop's own entry covers it while podqos runs.
+        """
+        for cgroup, entries in list(self._journal.record.values.items()):
+            swap = entries.get("swap") if self._enforcer.cgroups.version == 2 else None
+            if swap and container_id(cgroup) == key and swap.ours[-1] != swap.original:
+                return {"swap": swap.ours[-1]}
+        return {}
+
+    def synchronize(self, alive: Mapping[str, bool]) -> dict[str, Values]:
+        """Return the updates that take stored values back. Only a restore sends any.
+
+        `alive` says of each container whether a hook may have given it devices, which an update would take away.
+        """
         updates = {}
         with self._planning() as plan:
-            stored, running = self._journal.record.stored, _running(plan)
-            self._journal.drop_stored(stored.keys() - alive)
-            for key in sorted(alive):
-                before = {knob: entry.ours[-1] for knob, entry in stored[key].values.items()} if key in stored else {}
-                if (values := self._values(plan, key, running.get(key))) != before:
-                    updates[key] = values
+            stored = self._journal.record.stored
+            self._journal.drop_stored(stored.keys() - alive.keys())
+            if plan and plan.mode != "restore":
+                return {}
+            for key in [key for key, each in stored.items() if self._journal.is_undone(each)]:
+                if alive[key]:
+                    name = stored[key].name
+                    _log.warning(_LEFT_IN_RUNTIME, namespace=name.namespace, pod=name.pod, container=name.container)
+                    self._journal.drop_stored([key])
+                else:
+                    updates[key] = self._values(plan, key, None)
         return updates
 
     def delivered(self) -> None:
@@ -120,45 +138,26 @@ class Replies:
     def abandon(self) -> None:
         self._taken_back = []
 
+    def _write_files(self) -> None:
+        if inputs := self._inputs():
+            self._enforcer.write_files(self._enforcer.plan(inputs))
+
     @contextmanager
-    def _planning(self, announced: dict[str, Stored] | None = None) -> Iterator[Plan | None]:
-        self.abandon()
+    def _locked(self) -> Iterator[None]:
         if not self._enforcer.lock.acquire(timeout=LOCK_SECONDS):
             raise TimeoutError("a pass is holding the journal")
         try:
-            inputs = self._inputs()
-            yield self._enforcer.plan(inputs, announced) if inputs else None
-            self._journal.save()
+            yield
         finally:
             self._enforcer.lock.release()
 
-    def _wants_at_start(self, plan: Plan, new: Creation) -> dict[Knob, Want]:
-        """The creation fails on a file that the kernel lacks, and on a value that two plugins set."""
-        node, exclusive, cgroups = plan.node, plan.wanted.exclusive, self._enforcer.cgroups
-        pod = node.tree.pods[new.uid]
-        wants = _wants(plan, pod.containers[new.id])
-        reserved = {new.given.get(knob, "0") for knob in ("low", "min")} != {"0"}
-        if reserved or node.foreign_reservations or self._reader.config.may_reserve:
-            wants.pop(node.protection, None)  # the loop will see whether to yield
-        if "swap" in wants:
-            kubelets = in_pages(as_number(new.given.get("swap", "0"))) in ("0", _limited_swap(plan, new))
-            if not (kubelets and os.path.exists(cgroups.file(pod.path, "swap"))):
-                del wants["swap"]
-        # A shared container inherits its CPUs, unless its pod is so new that the loop has yet to narrow it.
-        inherits = plan.wanted.pins and "cpus" not in wants
-        if new.given["cpus"]:
-            wants.pop("cpus", None)
-        elif inherits and exclusive & parse_cpus(cgroups.effective_cpus(pod.path)):
-            wants["cpus"] = Want(format_cpus(node.machine.topology.online - exclusive), "within")
-        return wants
-
-    def _original(self, plan: Plan, new: Creation, knob: Knob) -> str:
-        """What the container would have had. Runtimes with NRI before 0.10 do not show the kubelet's figure."""
-        if knob != "swap":
-            return "" if knob == "cpus" else "0"
-        if knob in new.given:
-            return in_pages(as_number(new.given[knob]))
-        return _limited_swap(plan, new) if self._reader.config.limited_swap else "0"
+    @contextmanager
+    def _planning(self) -> Iterator[Plan | None]:
+        self.abandon()
+        with self._locked():
+            inputs = self._inputs()
+            yield self._enforcer.plan(inputs) if inputs else None
+            self._journal.save()
 
     def _would_undo_the_kubelet(self, plan: Plan, asked: Update, running: _Running) -> bool:
         """A runtime that hides MemoryQoS's new values drops them if a reply names the container."""
@@ -177,26 +176,13 @@ class Replies:
         return False
 
     def _values(self, plan: Plan | None, key: str, running: _Running | None) -> Values:
-        record, cgroups = self._journal.record, self._enforcer.cgroups
-        stored = record.stored.get(key)
+        stored = self._journal.record.stored.get(key)
         values: Values = {}
         if plan and plan.acting and running:
-            uid, cgroup = running.uid, running.cgroup
-            meta = plan.node.pods[uid].due.pod.meta
-            stored = stored or Stored(uid, ContainerName(meta.name or "", meta.namespace or "", running.name), 0, {})
-            for knob, want in _wants(plan, cgroup).items():
-                with suppress(OSError):  # it has ended, or has yet to start
-                    observed = cgroups.read(cgroup, knob)
-                    known = record.values.get(cgroup, {}).get(knob) or stored.values.get(knob)
-                    original = known.original if known else observed
-                    value = resolve(want, original)
-                    if knob == "swap":
-                        value = no_lower_than_used(value, observed, cgroups.swap_used(cgroup))
-                    if value and stored.values.get(knob) != (entry := Entry(original, [value])):
-                        stored.values[knob] = entry
-                        self._journal.store(key, stored)
-                if knob in stored.values:
-                    values[knob] = stored.values[knob].ours[-1]
+            meta = plan.node.pods[running.uid].due.pod.meta
+            name = ContainerName(meta.name or "", meta.namespace or "", running.name)
+            stored = stored or Stored(running.uid, name, time.monotonic(), {})
+            values = self._store_wanted(plan, key, running.cgroup, stored)
         if stored is None:
             return values
         for knob in stored.values.keys() - values.keys():
@@ -211,6 +197,23 @@ class Replies:
                 self._taken_back.append((key, knob))
         return values
 
+    def _store_wanted(self, plan: Plan, key: str, cgroup: str, stored: Stored) -> Values:
+        """Journal and return the wanted swap, where it is not the kubelet's, and whatever else the runtime holds."""
+        cgroups, wants = self._enforcer.cgroups, plan.wanted.values.get(cgroup, {})
+        knobs = wants.keys() & {*stored.values, *(["swap"] if cgroups.version == 2 else [])}  # NRI has none on v1
+        for knob in knobs:
+            with suppress(OSError):  # it has ended
+                observed = cgroups.read(cgroup, knob)
+                known = self._journal.entry(cgroup, knob) or stored.values.get(knob)
+                original = known.original if known else observed
+                value = resolve(wants[knob], original)
+                if knob == "swap":
+                    value = no_lower_than_used(value, observed, cgroups.swap_used(cgroup))
+                if value and (value != original or knob in stored.values):
+                    stored.values[knob] = Entry(original, [value])
+                    self._journal.store(key, stored)
+        return {knob: stored.values[knob].ours[-1] for knob in knobs & stored.values.keys()}
+
     def _kubelet_sets_cpus(self) -> bool:
         state = self._reader.cpu_manager
         state.refresh()  # a restore makes no plan
@@ -218,19 +221,6 @@ class Replies:
 
     def _all_cpus(self) -> str:
         return format_cpus(read_machine(self._enforcer.paths).topology.online)
-
-
-def _wants(plan: Plan, cgroup: str) -> dict[Knob, Want]:
-    """NRI carries no memory setting of ours on cgroup v1."""
-    wants = plan.wanted.values.get(cgroup, {})
-    return {knob: want for knob, want in wants.items() if knob == "cpus" or plan.node.cgroup_version == 2}
-
-
-def _limited_swap(plan: Plan, new: Creation) -> str:
-    """What a kubelet with LimitedSwap gives the container."""
-    due = plan.node.pods[new.uid].due
-    resources = due.containers[new.name.container].resources
-    return in_pages(0 if due.is_static else kubelet_swap(resources, due.decision.qos_class, plan.node.machine.shape))
 
 
 def _running(plan: Plan | None) -> dict[str, _Running]:

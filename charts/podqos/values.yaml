@@ -120,7 +120,8 @@ enforcer:
     allowPrivilegeEscalation: false
     readOnlyRootFilesystem: true
     # DAC_OVERRIDE and SYS_RESOURCE lower the OOM score of podqos's own pods. On cgroup v1, DAC_OVERRIDE makes a cpuset
-    # in the read-only root folder, and SYS_NICE moves host daemons into it.
+    # in the read-only root folder, and SYS_NICE moves host daemons into it. Before Linux 6.2, SYS_NICE also gives
+    # threads back the affinity that they chose.
     capabilities: {drop: [ALL], add: [DAC_OVERRIDE, SYS_NICE, SYS_RESOURCE]}
     # The runtimes' default AppArmor profile and SELinux type may not call systemd over D-Bus.
     appArmorProfile: {type: Unconfined}

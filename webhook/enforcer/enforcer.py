@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from webhook.core.cpuset import CpuSet
 from webhook.core.policy import Enforcement
+from webhook.enforcer.affinities import Affinities
 from webhook.enforcer.backoff import Backoff, Key
 from webhook.enforcer.cgroups import Knob, open_cgroups
 from webhook.enforcer.drop_ins import DropIns
@@ -62,6 +63,7 @@ class Enforcer:
         self.pauses = Pauses(self.cgroups, self.journal, self.lock)
         self._observe = observe
         self._systemd = Systemd(paths.bus)
+        self._affinities = Affinities(self.cgroups)
         self._drop_ins = DropIns(paths.drop_ins)
         self._host_cpuset = HostCpuset(self.cgroups.cpuset, paths.proc) if self.cgroups.version == 1 else None
         self._result = Result()  # since the loop's last pass
@@ -185,7 +187,7 @@ class Enforcer:
         reconciler.result.writes, reconciler.result.repaired = self._result.writes, self._result.repaired
         self._result = reconciler.result
         try:
-            reconciler.enforce(wanted.values, held)
+            reconciler.enforce(wanted.values, held, self._affinities)
         except OSError as error:
             problems.append(f"cannot write {self.journal.path}, so nothing is changed: {error.strerror}")
             return False
@@ -196,9 +198,11 @@ class Enforcer:
             notes["NoDropIns"] = f"a systemd reload takes containers' swap away until the next pass: {cause}"
         try:
             if self._host_cpuset and may_move_daemons and fenced:
-                self._host_cpuset.gather()
+                with self._affinities.kept([""]):
+                    self._host_cpuset.gather()
             elif self._host_cpuset and may_move_daemons:
-                self._host_cpuset.remove()
+                with self._affinities.kept([HOST_CPUSET]):
+                    self._host_cpuset.remove()
         except OSError as error:
             problems.append(f"cannot move host daemons between cpusets: {error.strerror}")
         return True

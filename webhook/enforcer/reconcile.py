@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from webhook.core.cpuset import CpuSet, format_cpus, parse_cpus
+from webhook.enforcer.affinities import Affinities
 from webhook.enforcer.backoff import Backoff, Cause, Key
 from webhook.enforcer.cgroups import Cgroups, Knob, as_number, in_pages
 from webhook.enforcer.journal import Entry, Journal
@@ -72,7 +73,9 @@ class Reconciler:
             if value != (observed or self._all_cpus):
                 self.result.differences[cgroup, knob] = Difference("observing", "podqos is only observing this node")
 
-    def enforce(self, wanted: dict[str, dict[Knob, Want]], held: Callable[[str, Knob], bool]) -> None:
+    def enforce(
+        self, wanted: dict[str, dict[Knob, Want]], held: Callable[[str, Knob], bool], affinities: Affinities
+    ) -> None:
         """Write what differs. `held` names the values that we cannot judge just now, which stay as they are."""
         changes = [change for reading in self._read(wanted) if (change := self._compare(*reading))]
         for cgroup, entries in list(self._values.items()):
@@ -82,7 +85,8 @@ class Reconciler:
                 elif not held(cgroup, knob) and (change := self._undo(cgroup, knob, entries[knob])):
                     changes.append(change)
         self._journal.save()
-        self._apply(changes)
+        with affinities.kept(change.cgroup for change in changes if change.knob == "cpus"):
+            self._apply(changes)
         self._journal.save()
         self._backoff.keep_only(self._values)
         self._verify_cpus(wanted)

@@ -1,3 +1,3 @@
 """Bounded swap, soft memory and exclusive CPUs for Kubernetes pods."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

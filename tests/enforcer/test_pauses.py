@@ -35,6 +35,15 @@ def test_it_is_paused_until_the_resize_is_applied_and_its_swap_is_back(resizing)
     assert (frozen(resizing), resizing.read("p/app", "swap")) == (False, str(256 * MI))
 
 
+def test_the_same_amounts_spelt_differently_are_no_resize(resizing):
+    [app] = resizing.pods["p"]["spec"]["containers"]
+    resizing.admit("p", "actuated_pods_state")
+    app["resources"] = {"requests": {"cpu": "2000m", "memory": str(GI)}, "limits": {"cpu": "0", "memory": "2048Mi"}}
+    resizing.admit("p")
+    resizing.run()
+    assert not frozen(resizing)
+
+
 def test_one_that_fits_without_its_swap_is_not_paused(resizing):
     resizing.overwrite("p/app", "memory.stat", f"anon {GI}")
     resizing.run()

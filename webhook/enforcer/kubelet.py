@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from webhook.core.cpuset import CpuSet, parse_cpus
 from webhook.core.objects import Model, ResourceRequirements
+from webhook.core.quantity import parse_milli
 from webhook.service.reloading import Stamp, file_stamp
 
 T = TypeVar("T")
@@ -75,6 +76,12 @@ def parse_allocations(data: bytes) -> dict[str, Allocation]:
     """By pod UID."""
     inner = msgspec.json.decode(msgspec.json.decode(data, type=_Envelope).data, type=_Allocations)
     return inner.entries or {}
+
+
+def amounts(resources: ResourceRequirements) -> list[int]:
+    """Return what a resize can change, as numbers. The kubelet spells one quantity in several ways, and unset as 0."""
+    lists = resources.requests or {}, resources.limits or {}
+    return [parse_milli(each.get(name)) for each in lists for name in ("cpu", "memory")]
 
 
 class StateFile(Generic[T]):

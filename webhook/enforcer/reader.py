@@ -129,10 +129,12 @@ class NodeReader:
         found: dict[str, object] = {}
         for uid, applied in (self._actuated.value or {}).items():
             admitted = (self._allocations.value or {}).get(uid)
-            if admitted and admitted != applied and uid in node.pods:
-                for name, cgroup in node.pods[uid].cgroups.items():
-                    if (new := (admitted.containers or {}).get(name)) != (applied.containers or {}).get(name, new):
-                        found[cgroup] = new
+            if admitted is None or uid not in node.pods:
+                continue
+            for name, cgroup in node.pods[uid].cgroups.items():
+                old, new = (applied.containers or {}).get(name), (admitted.containers or {}).get(name)
+                if old and new and old != new and kubelet.amounts(old) != kubelet.amounts(new):
+                    found[cgroup] = new
         return found
 
     def _names(self, tree: Tree) -> dict[str, kubelet.ContainerName]:

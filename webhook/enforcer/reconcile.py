@@ -246,9 +246,14 @@ class Reconciler:
                 with suppress(OSError):
                     effective = self._cgroups.effective_cpus(cgroup)
                     inside = want.mode == "within" and parse_cpus(effective) <= parse_cpus(want.value)
-                    if effective != want.value and not inside:
+                    if effective != want.value and not inside and self._holds_our_cpus(cgroup):
                         detail = f"the kernel gives it CPUs {effective}"
                         self.result.differences[cgroup, "cpus"] = Difference("unsupported", detail)
+
+    def _holds_our_cpus(self, cgroup: str) -> bool:
+        """A reload may have overwritten them during this pass. That is drift, which the next pass repairs."""
+        entry = self._journal.entry(cgroup, "cpus")
+        return entry is None or self._cgroups.read(cgroup, "cpus") in entry.ours
 
     def _swap_used(self, cgroup: str) -> int:
         with suppress(OSError):

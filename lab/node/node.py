@@ -82,9 +82,13 @@ class Node:
         self.run(f"mkdir -p {folder}; cat >{folder}/.new; mv {folder}/.new {target}", input=text)
 
     def load_image(self, archive: Path) -> None:
-        """Imports an OCI or Docker image archive."""
+        """Import an OCI or Docker image archive, unless it was the last to be imported. That takes a minute."""
+        stamp = f"{archive} {archive.stat().st_mtime_ns}"
+        if self.run("cat /run/last-image", check=False).stdout == stamp:
+            return
         with archive.open("rb") as file:
             self.run("ctr -n k8s.io images import -", stdin=file)
+        self.write("/run/last-image", stamp)
 
     def kubectl(self, *args: str | Path, **options: Any) -> Result:
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.box.dir / 'cache'}"]

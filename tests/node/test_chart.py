@@ -146,6 +146,7 @@ def an_upgrade_and_a_renewal_disturb_nothing(node, release, cgroups, address):
     assert stream.failures == []
     assert len(set(node.read("/run/samples").splitlines())) == 1
     assert snapshot(node, *tiers(node), *cgroups.values()) == enforced
+    release.connect()  # the new replicas have new addresses
     release.clean_status()
 
 

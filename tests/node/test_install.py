@@ -68,20 +68,43 @@ def the_enforcer_sees_no_secrets(node):
     assert seen.split() == ["/host/var/lib/kubelet/cpu_manager_state"]
 
 
-def test_podqos_stays_up_and_answers_while_the_node_runs_out_of_memory(node, release):
+def out_of_memory(node, release):
+    """Install podqos, and start workers that grow until they are killed. Returns podqos's containers."""
     release.deploy("install", "--create-namespace")
     release.connect()
-    worker = container(requests={"memory": "600Mi"}, limits={"memory": "3Gi"}, command=["python3", "-c", HOG])
-    processes, kills, answers = release.processes(), oom_kills(node), []
     scores = node.run("for pid in $(pgrep -x podqos); do cat /proc/$pid/oom_score_adj; done").stdout.split()
     assert scores == ["-997"] * 3
-
+    processes = release.processes()
+    worker = container(requests={"memory": "600Mi"}, limits={"memory": "3Gi"}, command=["python3", "-c", HOG])
     node.apply(*(pod(f"worker-{number}", worker) for number in range(3)))
+    return processes
+
+
+def losses(node):
+    """Count OOM kills and evictions, since either may end a worker."""
+    evicted = node.kubectl("get", "pods", "--field-selector=status.phase=Failed", "-o", "name").stdout.split()
+    return oom_kills(node) + len(evicted)
+
+
+@pytest.mark.node(kubelet={"kubeReserved": {"memory": "512Mi"}})
+def test_podqos_stays_up_and_answers_while_the_pods_run_out_of_memory(node, release):
+    before, answers = losses(node), []
+    processes = out_of_memory(node, release)
     deadline = time.monotonic() + 300
-    while len(answers) < 10 or oom_kills(node) < kills + 5:
+    while len(answers) < 10 or losses(node) < before + 3:
         assert time.monotonic() < deadline, f"inconclusive: too few kills, or too few answers: {answers}"
         started, status = time.monotonic(), release.status()
         assert (status["unanswered"], status["webhook"]["state"]) == ([], "ok"), status
         answers.append(round(time.monotonic() - started, 1))
-    print(f"{oom_kills(node) - kills} OOM kills; {len(answers)} runs of status, the slowest {max(answers)} s")
+    print(f"{losses(node) - before} kills and evictions; {len(answers)} runs of status, the slowest {max(answers)} s")
+    assert release.processes() == processes
+
+
+def test_podqos_stays_up_while_a_node_that_reserves_nothing_runs_out_of_memory(node, release):
+    """The kubelet itself stalls here, and `status` goes through it."""
+    before = losses(node)
+    processes = out_of_memory(node, release)
+    eventually(lambda: losses(node) >= before + 3, 300, 2)
+    node.delete_pods()
+    eventually(release.clean_status, 60, 2)
     assert release.processes() == processes

@@ -21,6 +21,11 @@ for page in range(0, len(memory), mmap.PAGESIZE):
 _PAGE_OUT = r"""
 memory.madvise(21)  # MADV_PAGEOUT
 print(int(re.search(r"VmSwap:\s*(\d+)", open("/proc/self/status").read())[1]) << 10)
+# A page that is still being written when we exit would keep its swap, at the next probe's cost.
+import time
+deadline = time.monotonic() + 10
+while not re.search(r"Writeback:\s*0 kB", open("/proc/meminfo").read()) and time.monotonic() < deadline:
+    time.sleep(0.02)
 """
 _VISIT = """
 for cpu in range(os.cpu_count()):

@@ -88,8 +88,10 @@ def failed_starts(node):
         log = node.run(f"journalctl -u containerd -o cat --after-cursor '{cursor}'").stdout
         return re.findall(r'StartContainer for \S+ (returns successfully|failed)"', log)
 
-    names = [f"restarting-{number}" for number in range(3)]
-    node.apply(*(pod(name, *(container(each, **BURSTABLE, command=["true"]) for each in "ab")) for name in names))
+    # One container each. Under emulation containerd fails a start by itself if a sibling ends just then: it replaces
+    # their shim's socket whenever a dial takes 100 ms.
+    names = [f"restarting-{number}" for number in range(6)]
+    node.apply(*(pod(name, container(**BURSTABLE, command=["true"])) for name in names))
     eventually(lambda: len(starts()) >= STARTS, 900, 10)
     found = starts()  # before the deletion, which may cut one short
     node.delete_pods(*names)

@@ -8,7 +8,7 @@ from lab.node.node import Node
 from lab.node.settings import LAYOUTS
 
 _JOIN = """
-import mmap, os, re, sys
+import mmap, os, re, sys, time
 with open(sys.argv[1] + "/cgroup.procs", "w") as file:
     file.write("0")
 """
@@ -22,7 +22,6 @@ _PAGE_OUT = r"""
 memory.madvise(21)  # MADV_PAGEOUT
 print(int(re.search(r"VmSwap:\s*(\d+)", open("/proc/self/status").read())[1]) << 10)
 # A page that is still being written when we exit would keep its swap, at the next probe's cost.
-import time
 deadline = time.monotonic() + 10
 while not re.search(r"Writeback:\s*0 kB", open("/proc/meminfo").read()) and time.monotonic() < deadline:
     time.sleep(0.02)
@@ -93,6 +92,11 @@ def opens_device(node: Node, cgroup: str) -> bool:
 def oom_kills(node: Node) -> int:
     """Return how many processes the kernel has killed for memory since the boot."""
     return int(node.run("grep '^oom_kill ' /proc/vmstat").stdout.split()[1])
+
+
+def failed_pods(node: Node) -> list[str]:
+    """Return the pods that have failed, as an evicted one has."""
+    return node.kubectl("get", "pods", "--field-selector=status.phase=Failed", "-o", "name").stdout.split()
 
 
 def fill(node: Node, cgroup: str, size: int) -> Result:

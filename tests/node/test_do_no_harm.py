@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from lab.node import container, pod
-from lab.node.probes import grant_devices, leftovers, oom_kills, opens_device, reachable_cpus, swappable
+from lab.node.probes import failed_pods, grant_devices, leftovers, oom_kills, opens_device, reachable_cpus, swappable
 from lab.webhook import eventually
 from tests.node.overrun import fill_cache, sizes, take, without_swap
 
@@ -112,7 +112,7 @@ def under_pressure(node):
                 assert cached() > booked - 700, "inconclusive: the node is not full"
                 print(f"the {name} took {take(node, 1000, cgroup)} MiB")
             kills[name] = oom_kills(node) - before
-    failed = node.kubectl("get", "pods", "--field-selector=status.phase=Failed", "-o", "name").stdout.split()
+    failed = failed_pods(node)
     node.delete_pods("booked", "best-effort")
     return {"OOM kills": kills, "evicted": failed}
 

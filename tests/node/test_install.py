@@ -5,7 +5,7 @@ import time
 import pytest
 
 from lab.node import container, pod
-from lab.node.probes import leftovers, oom_kills
+from lab.node.probes import failed_pods, leftovers, oom_kills
 from lab.node.settings import LAYOUTS
 from lab.webhook import eventually
 from tests.node.cpu_probe import host_cpus, pod_cpus
@@ -82,8 +82,7 @@ def out_of_memory(node, release):
 
 def losses(node):
     """Count OOM kills and evictions, since either may end a worker."""
-    evicted = node.kubectl("get", "pods", "--field-selector=status.phase=Failed", "-o", "name").stdout.split()
-    return oom_kills(node) + len(evicted)
+    return oom_kills(node) + len(failed_pods(node))
 
 
 @pytest.mark.node(kubelet={"kubeReserved": {"memory": "512Mi"}})
